@@ -1,0 +1,1 @@
+"""Evaluate an agent on each pull request."""

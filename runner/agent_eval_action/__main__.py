@@ -1,0 +1,3 @@
+from agent_eval_action.cli.main import main
+
+main()

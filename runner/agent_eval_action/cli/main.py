@@ -1,0 +1,62 @@
+"""The entry point. Commands live in modules that load only when called, to keep start-up short."""
+
+import io
+import sys
+from importlib import import_module
+
+import click
+
+from agent_eval_action.errors import UserError
+
+# Command name: the module that defines it, under that name.
+COMMANDS = {
+    "run": "evaluate",
+    "compare": "evaluate",
+    "merge": "evaluate",
+    "approve": "evaluate",
+    "score": "evaluate",
+    "publish": "github",
+    "action": "github",
+    "notebook": "notebook",
+    "dataset": "dataset",
+    "demo": "starter",
+    "init": "starter",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__package__}.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agent-eval-action")
+def commands() -> None:
+    """Learn whether an agent got worse, whether that is real, and why.
+
+    Exit code: 0 passed, 1 regression, 2 error. Start with `agent-eval demo`.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    # Python and click exit with 1 on a failure, which here would read as a regression.
+    try:
+        sys.exit(commands(prog_name="agent-eval", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+    except (UserError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    sys.exit(2)

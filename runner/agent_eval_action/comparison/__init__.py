@@ -1,0 +1,1 @@
+"""Pure functions from two runs and a policy to a verdict."""

@@ -1,0 +1,16 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Bad input or set-up. The message names the cause and the fix; it is shown with no traceback."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the nearest right one."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Known names: {', '.join(names[:20]) or 'none'}."

@@ -1,0 +1,1 @@
+"""Runs scripts in child processes and turns their events into a run."""

@@ -1,0 +1,1 @@
+"""Pure functions that say which change in behaviour explains a difference between two runs."""

@@ -1,0 +1,1 @@
+"""The Python API under the notebooks: tables, plots and rich display."""

@@ -1,0 +1,1 @@
+"""Reads from and writes to a Langfuse server over plain HTTP."""

@@ -1,0 +1,233 @@
+"""What a run is. These classes are the stored format: see docs/run-file.md before changing one."""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Literal
+
+import msgspec
+
+FORMAT = 1
+USAGE_METRICS = ("cost_usd", "tokens", "latency_s")
+
+ScoreKind = Literal["numeric", "boolean", "categorical", "text"]
+StepKind = Literal["model", "embedding", "tool", "retriever", "agent", "chain", "guardrail", "span"]
+Side = Literal["candidate", "base"]
+
+
+def digest(value: object) -> str:
+    """A short hash of a JSON value, the same in any key order."""
+    return sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def as_text(value: object) -> str:
+    """A JSON value as people read it: text as it is, nothing as nothing, the rest as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """Records form trees, never cycles, so the garbage collector need not visit them."""
+
+
+class Score(Record):
+    name: str
+    value: bool | float | str | None
+    kind: ScoreKind = "numeric"
+    comment: str | None = None
+    metadata: Any = None
+    config_id: str | None = None
+    step: str | None = None  # the id of the step that it scores, if not the whole trial
+    # "evaluator": returned by one of the script's evaluators. "script": made with `create_score`.
+    source: Literal["evaluator", "script", "check", "judge"] = "evaluator"
+
+
+class Failure(Record):
+    stage: Literal["task", "evaluator", "check", "judge", "run_evaluator", "script"]
+    name: str  # the exception's type
+    message: str
+    source: str = ""  # the evaluator, check or judge that failed
+    traceback: str = ""
+
+
+class Step(Record):
+    id: str
+    kind: StepKind
+    name: str
+    parent: str | None = None
+    start_s: float | None = None  # since the task started
+    duration_s: float | None = None
+    input: str | None = None  # for a tool, its arguments as JSON
+    output: str | None = None
+    error: str | None = None
+    arguments_digest: str | None = None  # None where a tool's arguments are unknown
+    model: str | None = None
+    prompt: str | None = None  # a managed prompt, as "name@version"
+    # Disjoint buckets: input, output, cache_read, cache_write, reasoning, or a key as the span gave it.
+    usage: dict[str, int] = {}
+    reported_cost_usd: float | None = None
+    cost_usd: float | None = None
+    cost_by_bucket: dict[str, float] = {}  # adds up to cost_usd
+
+
+class Trial(Record):
+    """One call of the agent on one case."""
+
+    index: int = 0
+    output: Any = None
+    output_faithful: bool = True  # False where it was masked, withheld, cut or not JSON
+    scores: list[Score] = []
+    failures: list[Failure] = []
+    steps: list[Step] = []  # the agent's, in order of start
+    judge_steps: list[Step] = []  # model calls by evaluators and judges
+    latency_s: float | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+    cost_note: str | None = None  # why cost_usd is unknown or partial
+    steps_missing: str | None = None  # why the steps are known to be incomplete; usage is then unknown
+    judge_cost_usd: float | None = None
+    trace_id: str | None = None
+    observation_id: str | None = None
+
+    @property
+    def crashed(self) -> bool:
+        """The task raised or timed out. A failed evaluator is in `failures` too, but is no crash."""
+        return any(failure.stage == "task" for failure in self.failures)
+
+    def numbers(self) -> dict[str, float]:
+        """Numeric and boolean scores by name. Several scores of one name give their mean."""
+        found: dict[str, list[float]] = {}
+        for score in self.scores:
+            if score.kind in ("numeric", "boolean") and isinstance(score.value, int | float):
+                found.setdefault(score.name, []).append(score.value)
+        return {name: sum(values) / len(values) for name, values in found.items()}
+
+
+class Grades(Record):
+    """Scores that arrive after their trial: from checks, judges, or the script's `create_score`."""
+
+    scores: list[Score] = []
+    failures: list[Failure] = []
+    judge_steps: list[Step] = []
+    judge_cost_usd: float | None = None  # the trial's whole judge spend, these steps included
+
+
+class Case(Record):
+    id: str
+    digest: str | None = None  # of input and expected output; None where unknown, which matches any
+    input: Any = None
+    expected: Any = None
+    metadata: dict[str, Any] = {}
+    text_faithful: bool = True  # False where input, expected or metadata was masked or withheld
+    planned: int = 1  # trials that this run set out to make
+    trials: list[Trial] = []  # by index; in a pooled baseline, the newest run's come first
+    # Confirmation trials. They settle whether a case broke and count towards no metric.
+    candidate_reruns: list[Trial] = []
+    base_reruns: list[Trial] = []
+
+
+class Dataset(Record):
+    name: str  # a Langfuse dataset, or a file's path
+    version: str | None = None  # a time, or a file's digest
+    id: str | None = None
+
+
+class LangfuseLink(Record):
+    project_url: str  # {base}/project/{id}
+    experiment_id: str | None = None
+    dataset_run_id: str | None = None
+    experiment_url: str | None = None
+
+
+class Experiment(Record):
+    """One call of `run_experiment`."""
+
+    name: str  # unique within the run
+    script: str = ""
+    position: int = 0  # among its script's experiments
+    run_name: str = ""
+    metadata: dict[str, Any] = {}
+    dataset: Dataset | None = None
+    evaluators: str = ""  # digest of the source of the script's evaluators
+    sources: str = ""  # digest of the project's modules that the script had loaded
+    langfuse: LangfuseLink | None = None
+    cases: dict[str, Case] = {}  # in the dataset's order
+    run_scores: list[Score] = []
+    failures: list[Failure] = []  # of run evaluators
+
+
+class Regression(Record):
+    """A `RegressionError` that the script raised."""
+
+    message: str
+    name: str = "RegressionError"
+    metric: str | None = None
+    value: float | str | None = None
+    threshold: float | str | None = None
+    position: int | None = None  # the experiment whose result it carries
+
+
+class Script(Record):
+    path: str  # relative to the working directory, with forward slashes
+    runtime: Literal["python", "node"] = "python"
+    sdk: str = ""
+    duration_s: float = 0.0
+    finished: bool = False  # it returned or raised, and no limit or signal cut it short
+    stopped: str | None = None  # what cut it short: a sentence
+    failure: Failure | None = None
+    regression: Regression | None = None
+    warnings: list[str] = []
+
+
+class Git(Record):
+    commit: str
+    tree: str | None = None  # None where tracked files had uncommitted changes
+    branch: str | None = None
+
+
+class Run(Record):
+    id: str
+    created_at: datetime
+    git: Git | None = None
+    code: str = ""  # digest of the commit, uncommitted changes and the scripts
+    graders: str = ""  # digest of the policy's checks and judges
+    metadata: dict[str, str] = {}
+    trials: int = 1
+    shard: tuple[int, int] | None = None  # (I, N); a shard holds only its own cases
+    case_text: bool = True  # False where inputs, outputs and comments were withheld
+    step_text: bool = True
+    pooled: int = 1  # how many runs' trials this holds
+    scripts: dict[str, Script] = {}  # by path
+    experiments: dict[str, Experiment] = {}  # by name
+
+    @property
+    def complete(self) -> bool:
+        """Every script ran to its end without crashing, and every planned trial is here."""
+        return (
+            self.shard is None
+            and all(script.finished and not script.failure for script in self.scripts.values())
+            and all(
+                len(case.trials) >= case.planned
+                for experiment in self.experiments.values()
+                for case in experiment.cases.values()
+            )
+        )
+
+    def counterpart(self, experiment: Experiment, its_run: "Run") -> Experiment | None:
+        """This run's match for another run's experiment. Names may hold a date or a commit."""
+        namesake = self.experiments.get(experiment.name)
+        if namesake and namesake.script == experiment.script:
+            return namesake
+        unclaimed = [
+            own
+            for own in self.experiments.values()
+            if own.name not in its_run.experiments or its_run.experiments[own.name].script != own.script
+        ]
+        for own in unclaimed:
+            in_place = (own.script, own.position) == (experiment.script, experiment.position)
+            if in_place and (namesake is None or namesake not in unclaimed):
+                return own
+        if namesake in unclaimed:
+            return namesake
+        only_pair = len(self.experiments) == len(its_run.experiments) == 1
+        return unclaimed[0] if only_pair else None

@@ -1,0 +1,200 @@
+"""The finished result of a comparison: `summary.json`, and all that any view may show.
+
+Every string is plain text and may come from a user or an agent. In sentences (`reasons`, `notes`,
+`warnings`, findings) names stand between backticks; views escape the rest.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+
+Status = Literal["passed", "regression", "error"]
+Verdict = Literal["better", "worse", "changed", "within_noise", "untested", "no_baseline"]
+Direction = Literal["higher", "lower"]
+Change = Literal["crashed", "broken", "newly_failing", "worse", "fixed", "better", "changed", "same", "new"]
+
+EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "error": 2}
+SUMMARY_FILE = "summary.json"
+MAX_ROWS = 300
+ROW_CHARACTERS = 300
+
+
+class Metric(Struct):
+    value: float | None  # over all cases
+    scored: int  # the cases that `value` rests on
+    baseline: float | None = None  # this and the next three: over the shared cases
+    paired_value: float | None = None
+    delta: float | None = None
+    interval: tuple[float, float] | None = None  # of `delta`, at the level of the metric's test
+    verdict: Verdict = "no_baseline"
+    paired: int = 0
+    # Usage metrics are tested on logarithms: the change of the geometric mean, where 0.32 is +32%.
+    relative: float | None = None
+    relative_interval: tuple[float, float] | None = None
+    level: float | None = None  # the one-sided level of the test
+    p_value: float | None = None
+    detectable: float | None = None  # the smallest drop that the test could have caught
+    p95: float | None = None
+    kind: Literal["score", "run", "usage"] = "score"
+    better: Direction | None = None
+    primary: bool = False
+    gated: bool = False  # the policy compares it with the baseline
+    blocks: bool = False  # it is one of the reasons for a regression
+    note: str | None = None  # such as why a cost is unknown
+
+
+class Shares(Struct):
+    """A categorical score: each label's share of the scored trials."""
+
+    value: dict[str, float]
+    scored: int
+    baseline: dict[str, float] | None = None
+
+
+class Edit(Struct):
+    """One line of an aligned diff of two trajectories."""
+
+    op: Literal["same", "dropped", "added", "reordered", "repeated", "failed", "arguments"]
+    tool: str
+    detail: str = ""
+
+
+class CaseRow(Struct):
+    """A case as a reviewer sees it. Text is cut to `ROW_CHARACTERS`."""
+
+    id: str
+    change: Change
+    input: str = ""
+    expected: str = ""
+    before: str = ""
+    after: str = ""
+    scores: dict[str, float | str] = {}
+    baseline_scores: dict[str, float | str] = {}
+    comments: dict[str, str] = {}  # reasons and text scores, by score name
+    error: str | None = None
+    diff: list[Edit] = []
+    trace_url: str | None = None
+
+
+class Crash(Struct):
+    """Failures with the same cause."""
+
+    where: str  # "task", "evaluator `exact`", "script"
+    error: str  # "ValueError: ..."
+    traceback: str = ""
+    cases: list[str] = []
+
+
+class Suspect(Struct):
+    """A case that passed in the baseline and failed here."""
+
+    case: str
+    metric: str
+    outcome: Literal["broken", "flaky", "inconclusive"]
+    calls_needed: int = 0  # to settle it
+    cost_needed_usd: float | None = None
+
+
+class Share(Struct):
+    """One part of the change in mean cost or latency per case. The parts of a list add up to the whole."""
+
+    name: str
+    delta: float
+
+
+class Attribution(Struct):
+    total: float
+    by_step: list[Share] = []
+    by_model: list[Share] = []
+    by_token_kind: list[Share] = []
+    by_cause: list[Share] = []  # more calls against dearer calls
+
+
+class Group(Struct):
+    """One metric over the cases that share a value of a metadata field."""
+
+    field: str
+    label: str
+    metric: str
+    cases: int
+    value: float | None
+    baseline: float | None = None
+
+
+class Explanation(Struct):
+    findings: list[str] = []  # most telling first; empty where nothing stands out from chance
+    differences: list[str] = []  # models, prompt versions, dataset, judges, SDK
+    cost: Attribution | None = None
+    latency: Attribution | None = None
+    groups: list[Group] = []
+
+
+class ExperimentSummary(Struct):
+    """One experiment. A script that ended before its first experiment appears under its path."""
+
+    name: str
+    status: Status
+    cases: int = 0
+    errored: int = 0  # cases with a failed task, evaluator, check or judge
+    reasons: list[str] = []  # why it did not pass: errors first
+    metrics: dict[str, Metric] = {}  # in order of importance
+    scored: int = 0  # cases that finished with no failure
+    has_error: bool = False
+    has_regression: bool = False  # stays True under an error, which outranks it in `status`
+    baseline_blocks: bool = False  # a reason for the regression rests on the baseline
+    incomplete: bool = False
+    accepted: list[str] = []  # reasons that the accept label waived
+    warnings: list[str] = []  # to show at the top, such as dropped cases
+    notes: list[str] = []  # small print
+    script: str = ""
+    trials: int = 1
+    categories: dict[str, Shares] = {}
+    judge_cost_usd: float | None = None  # mean per case
+    total_cost_usd: float | None = None  # the agent's, over all trials and re-runs
+    pass_k: dict[str, list[float]] = {}  # pass^1 upwards, for pass/fail scores with several trials
+    # Case ids, uncut.
+    newly_failing: list[str] = []
+    fixed: list[str] = []
+    flaky: list[str] = []
+    added: list[str] = []
+    removed: list[str] = []
+    edited: list[str] = []
+    suspects: list[Suspect] = []
+    reruns: int = 0  # agent calls spent on confirmation
+    crashes: list[Crash] = []
+    rows: list[CaseRow] = []  # worst first, at most `MAX_ROWS`
+    explanation: Explanation = field(default_factory=Explanation)
+    langfuse_url: str | None = None  # the comparison view where both runs are there, else the experiment
+
+
+class BaselineInfo(Struct):
+    # "none": there is no baseline yet. "unavailable": there may be one, and it could not be fetched.
+    state: Literal["found", "none", "unavailable", "off"] = "off"
+    source: str = ""  # "`main`", "the last passing local run", a path; or why there is none
+    commit: str | None = None
+    created_at: datetime | None = None
+    exact: bool | None = None  # it recorded the base commit's tree; None where there is no base commit
+    distance: int | None = None  # commits behind the base commit
+    pooled: int = 1
+
+
+class Summary(Struct):
+    format: int
+    status: Status
+    experiments: list[ExperimentSummary]
+    created_at: datetime  # of the run
+    commit: str | None = None
+    baseline: BaselineInfo = field(default_factory=BaselineInfo)
+    shard: tuple[int, int] | None = None  # a shard reports errors only; `merge` gives the verdict
+    command: str = ""  # reproduces the run locally
+    case_text: bool = True
+    notes: list[str] = []  # about the whole run, such as a report that failed
+
+    @property
+    def has_error(self) -> bool:
+        return any(experiment.has_error for experiment in self.experiments)
+
+    @property
+    def has_regression(self) -> bool:
+        return any(experiment.has_regression for experiment in self.experiments)

@@ -1,0 +1,1 @@
+"""Renders a finished summary. Nothing here computes a result."""

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+OUTSIDE_WORLD = ("LANGFUSE_", "GITHUB_", "OPENAI_", "OTEL_", "RUNNER_", "ACTIONS_", "INPUT_")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test starts in an empty folder, with no keys and no public host to fall back on."""
+    for name in list(os.environ):
+        if name.startswith(OUTSIDE_WORLD) or name in ("CI", "VIRTUAL_ENV"):
+            monkeypatch.delenv(name)
+    for name in ("LANGFUSE_BASE_URL", "OPENAI_BASE_URL", "GITHUB_API_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:9")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of recorded runs and traffic, which is not part of the repository."""
+    if not (folder := os.environ.get("AGENT_EVAL_REFERENCE")):
+        pytest.skip("AGENT_EVAL_REFERENCE does not name the folder of recorded runs")
+    return Path(folder)
