@@ -38,9 +38,18 @@ class FakeServer:
             protocol_version = "HTTP/1.1"
             disable_nagle_algorithm = True
 
+            def read_body(self):
+                if self.headers.get("Transfer-Encoding") != "chunked":
+                    return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                chunks = []
+                while size := int(self.rfile.readline(), 16):
+                    chunks.append(self.rfile.read(size + 2)[:size])
+                self.rfile.readline()
+                return b"".join(chunks)
+
             def respond(self):
                 url = urlsplit(self.path)
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                body = self.read_body()
                 request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
                 fake.requests.append(request)
                 status, content, *rest = fake.answer(request)
