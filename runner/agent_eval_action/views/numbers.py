@@ -15,10 +15,10 @@ def number(value: float | None) -> str:
 
 
 def money(usd: float | None) -> str:
-    """$0.0112, $1.50, −$0.00310."""
+    """$0.0112, $1.50, −$0.0031."""
     if usd is None or not math.isfinite(usd):
         return UNKNOWN
-    return f"{MINUS if usd < 0 else ''}${_written(abs(usd), decimals=2, digits=3, trim=False)}"
+    return f"{MINUS if usd < 0 else ''}${_written(abs(usd), decimals=2, digits=3)}"
 
 
 def seconds(value: float | None) -> str:
@@ -52,7 +52,7 @@ def value(metric: str, amount: float | None) -> str:
 
 
 def delta(metric: str, amount: float | None) -> str:
-    """A change in a metric's unit, with its sign: −0.16, +$0.00360."""
+    """A change in a metric's unit, with its sign: −0.16, +$0.0036."""
     return _signed(value(metric, amount), amount)
 
 
@@ -96,7 +96,7 @@ def _signed(text: str, amount: float | None) -> str:
     return f"+{text}" if amount is not None and amount > 0 and text != UNKNOWN else text
 
 
-def _written(amount: float | None, *, decimals: int, digits: int, trim: bool = True) -> str:
+def _written(amount: float | None, *, decimals: int, digits: int) -> str:
     """With `decimals` places, fewer for large values, and more where `digits` would not show."""
     if amount is None or not math.isfinite(amount):
         return UNKNOWN
@@ -108,7 +108,7 @@ def _written(amount: float | None, *, decimals: int, digits: int, trim: bool = T
     else:
         needed = digits - 1 - math.floor(math.log10(size))
         text = f"{size:.{max(decimals, needed)}f}"
-        if trim and needed > decimals:
+        if needed > decimals:
             whole, _, places = text.partition(".")
             text = f"{whole}.{places.rstrip('0').ljust(decimals, '0')}".rstrip(".")
     return f"{MINUS if amount < 0 else ''}{text}"

@@ -1,0 +1,86 @@
+"""The ways in which one case's behaviour changed, in terms that other cases can share."""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from agent_eval_action.explanation.diff import calls_in
+from agent_eval_action.record.model import Step, Trial
+
+# Where two changes start at the same call, the earlier kind is the likelier cause of the later.
+PHRASES = {
+    "dropped": "no longer call `{tool}`",
+    "arguments": "call `{tool}` with other arguments",
+    "repeated": "now repeat the same call to `{tool}`",
+    "failed": "now get an error from `{tool}`",
+    "added": "now call `{tool}`",
+    "reordered": "now call `{tool}` before `{other}`",
+    "more": "call `{tool}` more often",
+    "fewer": "call `{tool}` less often",
+}
+
+
+class Change(NamedTuple):
+    kind: str  # a key of PHRASES
+    tool: str
+    other: str = ""
+
+
+def changes_between(before: list[Trial], after: list[Trial]) -> dict[Change, int]:
+    """Each change seen in at least half of the paired trials, with the call at which it starts.
+
+    Both sides give the same number of trials, so that swapping them shows what chance alone does.
+    """
+    starts: dict[Change, list[int]] = defaultdict(list)
+    for old, new in zip(before, after, strict=False):
+        for change, start in _changes(calls_in(old.steps), calls_in(new.steps)).items():
+            starts[change].append(start)
+    pairs = min(len(before), len(after))
+    return {change: min(found) for change, found in starts.items() if 2 * len(found) >= pairs}
+
+
+def _changes(before: list[Step], after: list[Step]) -> dict[Change, int]:
+    if _outline(before) == _outline(after):
+        return {}
+    old, new = _positions(before), _positions(after)
+    found = {Change("dropped", tool): places[0] for tool, places in old.items() if tool not in new}
+    for tool, places in new.items():
+        for kind in _kinds(
+            [before[place] for place in old.get(tool, [])], [after[place] for place in places]
+        ):
+            found[Change(kind, tool)] = places[0]
+    for first, second in pairwise(tool for tool in new if tool in old):
+        if old[first][0] > old[second][0]:
+            found[Change("reordered", first, second)] = new[first][0]
+    return found
+
+
+def _kinds(old: list[Step], new: list[Step]) -> list[str]:
+    """How the calls of one tool changed."""
+    old_arguments, new_arguments = _arguments(old), _arguments(new)
+    repeats = len(new_arguments) - len(set(new_arguments)) - len(old_arguments) + len(set(old_arguments))
+    holds = {
+        "added": not old,
+        "arguments": set(old_arguments) - set(new_arguments) and set(new_arguments) - set(old_arguments),
+        "repeated": repeats > 0,
+        "failed": any(step.error for step in new) and not any(step.error for step in old),
+        "more": 0 < len(old) < len(new) and repeats <= 0,
+        "fewer": len(new) < len(old),
+    }
+    return [kind for kind, held in holds.items() if held]
+
+
+def _outline(calls: list[Step]) -> list[tuple[str, str | None, bool]]:
+    return [(step.name, step.arguments_digest, not step.error) for step in calls]
+
+
+def _arguments(calls: list[Step]) -> list[str]:
+    return [step.arguments_digest for step in calls if step.arguments_digest]
+
+
+def _positions(calls: list[Step]) -> dict[str, list[int]]:
+    """Where each tool is called, in the order of first calls."""
+    positions: dict[str, list[int]] = {}
+    for position, step in enumerate(calls):
+        positions.setdefault(step.name, []).append(position)
+    return positions

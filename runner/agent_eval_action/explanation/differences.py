@@ -1,0 +1,47 @@
+"""What else differs between two runs. A fact that either side did not record is left out."""
+
+from agent_eval_action.record.model import Dataset, Experiment, Run, as_text
+
+MAX_NAMES = 5
+VALUE_CHARACTERS = 60
+
+
+def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experiment) -> list[str]:
+    before, after = _facts(baseline, earlier), _facts(run, experiment)
+    found = [
+        f"{subject}: {_names(before[subject])} → {_names(now)}."
+        for subject, now in after.items()
+        if now and before.get(subject) and before[subject] != now
+    ]
+    if earlier.evaluators and experiment.evaluators and earlier.evaluators != experiment.evaluators:
+        found.append("The code of the script's evaluators changed.")
+    if baseline.graders and run.graders and baseline.graders != run.graders:
+        found.append("The policy's checks or judges changed.")
+    return found
+
+
+def _facts(run: Run, experiment: Experiment) -> dict[str, set[str]]:
+    trials = [trial for case in experiment.cases.values() for trial in case.trials]
+    steps = [step for trial in trials for step in trial.steps]
+    script = run.scripts.get(experiment.script)
+    facts = {
+        "Models": {step.model for step in steps if step.model},
+        "Prompts": {step.prompt for step in steps if step.prompt},
+        "Dataset": {_dataset(experiment.dataset)} if experiment.dataset else set(),
+        "Judge models": {step.model for trial in trials for step in trial.judge_steps if step.model},
+        "Langfuse SDK": {script.sdk} if script and script.sdk else set(),
+    }
+    for key, value in experiment.metadata.items():
+        # The `langfuse.` keys name the commit and the job, which always differ.
+        if not key.startswith("langfuse.") and len(text := as_text(value)) <= VALUE_CHARACTERS:
+            facts[f"Metadata `{key}`"] = {text} if text else set()
+    return facts
+
+
+def _dataset(dataset: Dataset) -> str:
+    return f"{dataset.name}@{dataset.version}" if dataset.version else dataset.name
+
+
+def _names(names: set[str]) -> str:
+    shown = ", ".join(f"`{name}`" for name in sorted(names)[:MAX_NAMES])
+    return f"{shown} and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else shown

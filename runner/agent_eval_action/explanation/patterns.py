@@ -1,0 +1,121 @@
+"""Changes in behaviour that many cases share, where that is more than chance."""
+
+from collections import Counter, defaultdict
+from statistics import fmean
+
+from agent_eval_action.explanation import chance
+from agent_eval_action.explanation.changes import PHRASES, Change, changes_between
+from agent_eval_action.explanation.diff import calls_in, changed_arguments
+from agent_eval_action.record.model import Trial
+
+FALSE_CLAIM_RATE = 0.05  # for all the patterns of a comparison together
+MAX_FINDINGS = 3
+NEARLY_ALL = 0.8
+SAMPLED_CASES = 50
+
+Pairs = dict[str, tuple[list[Trial], list[Trial]]]  # by case id: the baseline's trials and the candidate's
+Patterns = dict[Change, dict[str, int]]  # the cases with each change, and the call at which it starts
+
+
+def behaviour_findings(pairs: Pairs, regressed: set[str], adjective: str) -> list[str]:
+    """Sentences on the regressed cases first, then on changes across the suite."""
+    regressed = regressed & pairs.keys()
+    patterns = _beyond_chance(pairs, regressed)
+    others = len(pairs) - len(regressed)
+    # A pattern speaks of the regressed cases only if it is at least as common there as elsewhere.
+    telling = {
+        change: inside
+        for change, cases in patterns.items()
+        if len(inside := {case: start for case, start in cases.items() if case in regressed}) > 1
+        and len(inside) * others >= (len(cases) - len(inside)) * len(regressed)
+    }
+    findings = []
+    explained: set[str] = set()
+    for about_regressed, choices in ((True, telling), (False, patterns)):
+        while len(findings) < MAX_FINDINGS and (change := _likeliest_cause(choices, explained)):
+            cases = choices[change]
+            phrase = _phrase(change, cases, pairs)
+            if about_regressed:
+                elsewhere = len(patterns[change]) - len(cases)
+                beside = f" ({elsewhere:,} of the other {others:,})" if others else ""
+                sentence = f"{len(cases):,} of the {len(regressed):,} {adjective} cases {phrase}{beside}."
+            else:
+                sentence = f"{len(cases):,} of {len(pairs):,} cases {phrase}."
+            findings.append(sentence + _companion(change, cases, patterns, pairs))
+            explained.update(patterns[change])
+    return findings
+
+
+def _beyond_chance(pairs: Pairs, regressed: set[str]) -> Patterns:
+    """Changes that gather in the regressed cases, or that happen far more often than their reverse."""
+    seen: Patterns = defaultdict(dict)
+    reverse: Counter[Change] = Counter()
+    for case, (before, after) in pairs.items():
+        for change, start in changes_between(before, after).items():
+            seen[change][case] = start
+        reverse.update(changes_between(after, before).keys())
+    candidates = {change: cases for change, cases in seen.items() if len(cases) > 1}
+    tests = len(candidates) * (2 if regressed else 1)
+
+    def p_value(change: Change, cases: dict[str, int]) -> float:
+        hits = sum(case in regressed for case in cases)
+        return min(
+            chance.concentration(hits, len(regressed), len(cases), len(pairs)) if hits > 1 else 1,
+            chance.imbalance(len(cases), reverse[change]),
+        )
+
+    return {
+        change: cases
+        for change, cases in candidates.items()
+        if p_value(change, cases) * tests <= FALSE_CLAIM_RATE
+    }
+
+
+def _likeliest_cause(patterns: Patterns, explained: set[str]) -> Change | None:
+    """Of the changes that cover the most unexplained cases, the one that comes first in the trajectory."""
+    fresh = {change: len(cases.keys() - explained) for change, cases in patterns.items()}
+    fresh = {change: size for change, size in fresh.items() if 2 * size > len(patterns[change])}
+    widest = max(fresh.values(), default=0)
+    return min(
+        (change for change, size in fresh.items() if size >= NEARLY_ALL * widest),
+        key=lambda change: _order(change, patterns[change]),
+        default=None,
+    )
+
+
+def _order(change: Change, cases: dict[str, int]) -> tuple[float, int, Change]:
+    return fmean(cases.values()), list(PHRASES).index(change.kind), change
+
+
+def _companion(leader: Change, cases: dict[str, int], patterns: Patterns, pairs: Pairs) -> str:
+    """The next thing that goes differently in the same cases, such as the tool used in place of another."""
+    shared = {
+        change: both
+        for change, its_cases in patterns.items()
+        if change != leader
+        and len(both := {case: its_cases[case] for case in cases if case in its_cases})
+        >= NEARLY_ALL * len(cases)
+    }
+    if not shared:
+        return ""
+    change = min(shared, key=lambda change: _order(change, shared[change]))
+    who = "They" if len(shared[change]) == len(cases) else f"{len(shared[change]):,} of them"
+    return f" {who} also {_phrase(change, shared[change], pairs).removeprefix('now ')}."
+
+
+def _phrase(change: Change, cases: dict[str, int], pairs: Pairs) -> str:
+    if change.kind == "arguments" and (name := _usual_argument(change.tool, list(cases), pairs)):
+        return f"call `{change.tool}` with a different `{name}` argument"
+    return PHRASES[change.kind].format(tool=change.tool, other=change.other)
+
+
+def _usual_argument(tool: str, cases: list[str], pairs: Pairs) -> str | None:
+    """The argument that differs in nearly all of these cases, if the text of the calls was kept."""
+    names: Counter[str] = Counter()
+    sample = cases[:SAMPLED_CASES]
+    for case in sample:
+        before, after = ([s for s in calls_in(side[0].steps) if s.name == tool] for side in pairs[case])
+        names.update(
+            sorted({name for calls in zip(before, after, strict=False) for name in changed_arguments(*calls)})
+        )
+    return next((name for name, times in names.most_common(1) if times >= NEARLY_ALL * len(sample)), None)
