@@ -3,6 +3,7 @@
 The harness reads one JSON value a line from standard input: first a `Job`, then the replies named
 below. It writes each event to standard output as `MARK`, JSON, newline. Anything else on standard
 output or error is the script's own. A harness that cannot write has lost us and must exit at once.
+When its standard input closes, it starts no more tasks, flushes for up to three seconds, and exits.
 
 Text in events has passed the script's Langfuse masks, except in fields that have a `masked` twin.
 Those are used for identity and checks, in memory only. Secrets are removed on our side.
@@ -114,6 +115,12 @@ class Started(Event, tag="started"):
     entry: int
 
 
+class Returned(Event, tag="returned"):
+    """The task that `Started` announced has returned, raised or been given up on."""
+
+    entry: int
+
+
 class Finished(Event, tag="finished"):
     entry: int
     output: Any = None
@@ -175,6 +182,7 @@ AnyEvent = (
     | ExperimentStarted
     | Ready
     | Started
+    | Returned
     | Finished
     | LateScore
     | ExperimentFinished

@@ -1,0 +1,114 @@
+"""Gets spans and scores to Langfuse on a bad day, and keeps count of what did not arrive."""
+
+import gzip
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+ATTEMPTS = 4
+RETRY_WINDOW_S = 8  # no new attempt after this long, not counting waits that the server asked for
+MAX_RETRY_AFTER_S = 65  # Langfuse Cloud's limits reset each minute
+REST_S = 30  # after giving up on an endpoint, fail at once for this long
+MAX_BODY_BYTES = 4_000_000  # Langfuse Cloud refuses 5 MB
+GAVE_UP = 424  # a status that the SDK does not retry on top of our retries
+
+
+class PatientClient(httpx.Client):
+    """Retries what the SDK sends. Its spans and scores have fixed ids, so a repeat does no harm."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.lost: Counter[str] = Counter()
+        self.cause = ""
+        self._resting_until: dict[str, float] = {}
+
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        endpoint = request.url.path.rpartition("/")[2]
+        if endpoint not in ("traces", "scores", "ingestion", "dataset-run-items", "projects"):
+            return super().send(request, **options)
+        response = None
+        if time.monotonic() >= self._resting_until.get(endpoint, 0):
+            response = self._send_patiently(request, options)
+            if response is None:
+                self._resting_until[endpoint] = time.monotonic() + REST_S
+        if response is None:
+            response = httpx.Response(GAVE_UP, json={"message": self.cause}, request=request)
+        elif response.is_error or response.is_redirect:
+            self.cause = f"HTTP {response.status_code}"
+        if request.method == "POST":
+            self._count_losses(endpoint, request, response)
+        return response
+
+    def _send_patiently(self, request: httpx.Request, options: dict[str, Any]) -> httpx.Response | None:
+        deadline = time.monotonic() + RETRY_WINDOW_S
+        for attempt in range(1, ATTEMPTS + 1):
+            wait = 0.1 * 2**attempt
+            try:
+                response = super().send(request, **options)
+            except httpx.TransportError as error:
+                self.cause = type(error).__name__
+            else:
+                if response.status_code not in (408, 429) and not response.is_server_error:
+                    return response
+                self.cause = f"HTTP {response.status_code}"
+                if (asked := response.headers.get("Retry-After", "")).isdigit():
+                    wait = int(asked)
+                    deadline += wait
+            if attempt == ATTEMPTS or wait > MAX_RETRY_AFTER_S or time.monotonic() + wait > deadline:
+                break
+            time.sleep(wait)
+        return None
+
+    def _count_losses(self, endpoint: str, request: httpx.Request, response: httpx.Response) -> None:
+        if endpoint == "dataset-run-items" and not response.is_success:
+            self.lost["links to dataset items"] += 1
+        elif endpoint in ("scores", "ingestion") and not response.is_success:
+            sent = json.loads(request.content)
+            self.lost["scores"] += len(sent if isinstance(sent, list) else sent.get("batch", [sent]))
+        elif response.status_code == 207 and (rejected := response.json().get("errors")):
+            self.lost["scores"] += response.json().get("rejected", len(rejected))
+            self.cause = "rejected as invalid"
+
+    def report(self) -> str | None:
+        if not self.lost:
+            return None
+        losses = ", ".join(f"{count} {what}" for what, count in self.lost.items())
+        return f"Langfuse did not receive {losses} ({self.cause}). The verdict does not depend on them."
+
+
+class PatientExporter(SpanExporter):
+    """The SDK's own exporter drops a batch that is too large or meets a long Retry-After."""
+
+    def __init__(self, http: PatientClient, base_url: str, keys: tuple[str, str], sdk: str) -> None:
+        path = os.environ.get("LANGFUSE_OTEL_TRACES_EXPORT_PATH") or "api/public/otel/v1/traces"
+        self._http = http
+        self._url = f"{base_url.rstrip('/')}/{path}"
+        self._keys = keys
+        self._headers = {
+            "Content-Type": "application/x-protobuf",
+            "x-langfuse-sdk-name": "python",
+            "x-langfuse-sdk-version": sdk,
+            "x-langfuse-public-key": keys[0],
+        }
+        if not sdk.startswith("4."):
+            self._headers |= {"x-langfuse-ingestion-version": "4", "Content-Encoding": "gzip"}
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        body = encode_spans(spans).SerializeToString()
+        if len(body) > MAX_BODY_BYTES and len(spans) > 1:
+            self.export(spans[: len(spans) // 2])
+            return self.export(spans[len(spans) // 2 :])
+        if "Content-Encoding" in self._headers:
+            body = gzip.compress(body, compresslevel=1)
+        if self._http.post(self._url, content=body, headers=self._headers, auth=self._keys).is_success:
+            return SpanExportResult.SUCCESS
+        self._http.lost["spans"] += len(spans)
+        return SpanExportResult.FAILURE

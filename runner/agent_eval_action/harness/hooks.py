@@ -1,0 +1,204 @@
+"""Where the harness takes hold of the SDK."""
+
+import functools
+import inspect
+import sys
+import sysconfig
+from contextvars import ContextVar
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from langfuse import Langfuse, RunnerContext
+from langfuse._client.datasets import DatasetClient
+from opentelemetry import trace
+
+from .clients import is_offline
+from .experiment import Experiment
+from .masks import EXPECTED, INPUT, OUTPUT
+from .session import Session
+from .spans import Scope, scope
+from .turns import Turns
+from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record, to_json
+
+_experiment: ContextVar[Experiment] = ContextVar("agent_eval_experiment")
+
+
+class _Default(int):
+    """The SDK's default concurrency, told apart from a script that states the same number."""
+
+
+class PlanDone(BaseException):
+    """Ends the script early, because the plan needs nothing more from it."""
+
+
+def install(session: Session) -> None:
+    for wrapper in (RunnerContext.run_experiment, DatasetClient.run_experiment):
+        defaults = inspect.unwrap(wrapper).__kwdefaults__
+        defaults["max_concurrency"] = _Default(defaults["max_concurrency"])
+    session.clients.install()
+    for name, hook in {
+        "run_experiment": _run_experiment,
+        "_process_experiment_item": _process_item,
+        "create_score": _create_score,
+        "get_dataset": _get_dataset,
+    }.items():
+        _wrap(name, functools.partial(hook, session))  # type: ignore[arg-type]
+
+
+def _wrap(name: str, hook: Any) -> None:
+    sdk = getattr(Langfuse, name)
+
+    @functools.wraps(sdk)
+    def method(client: Langfuse, *arguments: Any, **keywords: Any) -> Any:
+        return hook(sdk, client, *arguments, **keywords)
+
+    setattr(Langfuse, name, method)
+
+
+def _process_item(session: Session, sdk: Any, client: Langfuse, *arguments: Any) -> Any:
+    return _experiment.get().process_item(sdk, *arguments)
+
+
+def _run_experiment(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> Any:
+    inspect.signature(sdk).bind(client, **arguments)
+    items = list(arguments["data"])
+    session.collector.attach(getattr(client._resources, "tracer_provider", None))
+    session.collector.attach(trace.get_tracer_provider())
+    plan = session.channel.ask("experiment", **_describe(session, client, items, arguments))
+    session.partial = plan["partial"]
+
+    concurrency = session.job["max_concurrency"] or arguments.get("max_concurrency", _Default(50))
+    turns = Turns(concurrency > 1 and not isinstance(concurrency, _Default), session.job["case_timeout_s"])
+    experiment = Experiment(session, client, plan, turns)
+    run_evaluators = [] if plan["last"] else arguments.get("run_evaluators") or []
+    arguments |= {
+        "data": [items[entry["item"]] for entry in plan["entries"]],
+        "max_concurrency": concurrency,
+        "run_name": plan["run_name"] or arguments.get("run_name"),
+        "run_evaluators": [experiment.evaluator(evaluator) for evaluator in run_evaluators],
+    }
+    if "experiment_id" in inspect.signature(sdk).parameters:
+        # A dataset run's id follows from its name, and the script's own choice stands.
+        local = not items or not field(items[0], "dataset_id")
+        arguments["experiment_id"] = arguments.get("experiment_id") or (
+            plan["experiment_id"] if local else None
+        )
+        plan["experiment_id"] = None
+
+    tokens = _experiment.set(experiment), scope.set(Scope("sdk"))
+    try:
+        result = sdk(client, **arguments)
+        _finish(session, client, experiment, result, plan)
+    finally:
+        _experiment.reset(tokens[0])
+        scope.reset(tokens[1])
+    if turns.lost_timings:
+        session.warn_once(
+            f"The latency of {turns.lost_timings} cases is unknown, because a slow sync evaluator held up "
+            "the event loop. State a `max_concurrency`, so that evaluators run in threads."
+        )
+    if plan["last"]:
+        raise PlanDone
+    return result
+
+
+def _describe(
+    session: Session, client: Langfuse, items: list[Any], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    evaluators = [*(arguments.get("evaluators") or []), arguments.get("composite_evaluator")]
+    metadata = session.masks.metadata(arguments.get("metadata"))
+    dataset_id = field(items[0], "dataset_id") if items else None
+    return {
+        "name": str(arguments["name"]),
+        "run_name": arguments.get("run_name"),
+        "items": [_item(session, item) for item in items],
+        "metadata": metadata if isinstance(metadata, dict) else {},
+        "dataset": session.datasets.get(str(dataset_id)),
+        "evaluators": digest([_source(evaluator) for evaluator in evaluators if evaluator]),
+        "sources": digest([path.read_bytes() for path in _project_modules(Path(session.job["script"]))]),
+        "project_url": session.clients.project_url(client),
+    }
+
+
+def _item(session: Session, item: Any) -> dict[str, Any]:
+    values = {name: field(item, name) for name in ("id", "input", "expected_output", "metadata")}
+    described = {name: to_json(value) for name, value in values.items()}
+    if masks := session.masks:
+        described["masked"] = {
+            "id": masks.value(values["id"]),
+            "input": masks.value(values["input"], INPUT),
+            "expected_output": masks.value(values["expected_output"], EXPECTED, OUTPUT),
+            "metadata": masks.metadata(values["metadata"]),
+        }
+    return described
+
+
+def _source(function: Any) -> bytes:
+    function = getattr(function, "func", function)
+    try:
+        return inspect.getsource(function if inspect.isroutine(function) else type(function)).encode()
+    except (OSError, TypeError):
+        return name_of(function).encode()
+
+
+def _project_modules(script: Path) -> list[Path]:
+    project = (str(Path.cwd()), str(script.parent))
+    elsewhere = ("site-packages", "dist-packages", sysconfig.get_path("stdlib"), str(Path(__file__).parent))
+    files = {
+        str(vars(module).get("__file__")) for module in list(sys.modules.values()) if inspect.ismodule(module)
+    }
+    own = [Path(name) for name in files if name.startswith(project) and not any(e in name for e in elsewhere)]
+    return sorted(path for path in own if path.is_file())
+
+
+def _finish(session: Session, client: Langfuse, experiment: Experiment, result: Any, plan: Any) -> None:
+    session.results.append(result)
+    fields = vars(result)
+    if plan["experiment_id"] and not fields.get("dataset_run_id"):
+        result.experiment_id = plan["experiment_id"]
+    write_backs = session.channel.ask(
+        "experiment_finished",
+        **experiment.results(experiment.run_level),
+        experiment_id=fields.get("experiment_id"),
+        dataset_run_id=fields.get("dataset_run_id"),
+        url=fields.get("experiment_url") or fields.get("dataset_run_url"),
+    )
+    for write_back in write_backs:
+        client.create_score(**score_arguments(write_back.pop("score")), **write_back)
+
+
+def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> None:
+    current = scope.get()
+    recording = current.recording
+    if current.role != "sdk":
+        recording = recording or session.collector.by_trace(arguments.get("trace_id"))
+        try:
+            score = score_record(arguments, "script")
+        except ValueError as error:
+            if recording is None:
+                raise
+            recording.failures.append(failure_record(error, "evaluator", "create_score"))
+            return
+        if recording:
+            recording.scores[arguments.get("score_id") or object()] = score
+        else:
+            session.channel.send(
+                "score", score=session.masks.score(score), trace_id=arguments.get("trace_id")
+            )
+    of_a_trial = recording or (current.role == "sdk" and arguments.get("trace_id"))
+    if not is_offline(client) and (of_a_trial or not session.partial):
+        sdk(client, **arguments)
+
+
+def _get_dataset(session: Session, sdk: Any, client: Langfuse, name: str, **options: Any) -> Any:
+    if is_offline(client):
+        raise SetupError(
+            f"The dataset `{name}` would come from Langfuse, and there are no keys. Set LANGFUSE_PUBLIC_KEY "
+            "and LANGFUSE_SECRET_KEY, or give a CSV, JSON, JSONL or YAML file."
+        )
+    # Any time is a version, so the time of reading names what an unpinned run saw.
+    version = options.get("version") or datetime.now(timezone.utc)
+    dataset = sdk(client, name, **{"fetch_items_page_size": 100, **options})
+    session.datasets[dataset.id] = {"name": name, "id": dataset.id, "version": version.isoformat()}
+    return dataset

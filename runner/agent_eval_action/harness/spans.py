@@ -1,0 +1,110 @@
+"""Gives each trial the spans that its task and evaluators start."""
+
+from __future__ import annotations
+
+import time
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from .values import to_json
+
+STRAY_CALL = "a model call ran in a thread without the task's context; use `contextvars.copy_context().run`"
+
+
+@dataclass(eq=False)
+class Recording:
+    """What one trial has done so far."""
+
+    entry: int
+    trace_id: str | None = None
+    root: Any = None  # the span that was current when the task started
+    spans: list[tuple[Span, bool]] = field(default_factory=list)  # each with: started by an evaluator
+    scores: dict[object, dict[str, Any]] = field(default_factory=dict)
+    failures: list[dict[str, str]] = field(default_factory=list)
+    output: dict[str, Any] = field(default_factory=dict)
+    start_ns: int = 0
+    latency_s: float | None = None
+    returned_at: float = 0.0
+    steps_missing: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose code is running."""
+
+    role: Literal["script", "sdk", "task", "evaluator"]
+    recording: Recording | None = None
+
+
+SCRIPT = Scope("script")
+scope: ContextVar[Scope] = ContextVar("agent_eval_scope", default=SCRIPT)
+
+
+def has_usage(span: ReadableSpan) -> bool:
+    return any(
+        "usage" in key or "token_count" in key or "cost_details" in key for key in span.attributes or ()
+    )
+
+
+class Collector(SpanProcessor):
+    def __init__(self) -> None:
+        self.running: dict[int, Recording] = {}  # by entry
+        self._providers: list[Any] = []
+        self._strays: set[int] = set()
+
+    def attach(self, provider: Any) -> None:
+        if hasattr(provider, "add_span_processor") and provider not in self._providers:
+            self._providers.append(provider)
+            provider.add_span_processor(self)
+
+    def by_trace(self, trace_id: str | None) -> Recording | None:
+        running = list(self.running.values())
+        return next((one for one in running if trace_id and one.trace_id == trace_id), None)
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        current = scope.get()
+        if current.recording:
+            current.recording.spans.append((span, current.role == "evaluator"))
+        elif current.role == "script" and (running := list(self.running.values())):
+            # A thread that the task started does not inherit its context.
+            owner = self.by_trace(trace.format_trace_id(span.context.trace_id))
+            if owner := owner or (running[0] if len(running) == 1 else None):
+                owner.spans.append((span, bool(owner.returned_at)))
+            else:
+                self._strays.add(span.context.span_id)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if self._strays and span.context.span_id in self._strays and has_usage(span):
+            for recording in list(self.running.values()):
+                recording.steps_missing = STRAY_CALL
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return True
+
+
+def span_record(span: Span, judge: bool) -> dict[str, Any]:
+    failed = span.status.status_code is trace.StatusCode.ERROR
+    return {
+        "id": trace.format_span_id(span.context.span_id),
+        "parent": trace.format_span_id(span.parent.span_id) if span.parent else None,
+        "name": str(span.name),
+        "scope": span.instrumentation_scope.name if span.instrumentation_scope else "",
+        "start_ns": span.start_time,
+        "end_ns": span.end_time or time.time_ns(),
+        "attributes": {
+            key: _attribute(value)
+            for key, value in (span.attributes or {}).items()
+            if not key.startswith("langfuse.experiment.")
+        },
+        "error": (span.status.description or "error") if failed else None,
+        "judge": judge,
+    }
+
+
+def _attribute(value: Any) -> Any:
+    return value if type(value) in (str, int, bool) else to_json(value)

@@ -1,0 +1,143 @@
+"""Decides where and when the script's functions run, so that a task's latency is its own."""
+
+import asyncio
+import contextvars
+import inspect
+import signal
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from .spans import Recording
+
+SLOW_S = 0.02  # an evaluator that holds the event loop for longer than this would distort timings
+SLOW_PATIENCE_S = 60
+POLL_S = 0.01
+MAX_THREADS = 10_000  # the SDK bounds the calls; a thread lost to a hung task must not starve the rest
+
+
+class CaseTimeout(BaseException):
+    """Not an `Exception`, so that an agent's own retry loop cannot swallow it."""
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+class Turns:
+    def __init__(self, threaded: bool, timeout_s: float | None) -> None:
+        self._threads = ThreadPoolExecutor(MAX_THREADS) if threaded else None
+        self._timeout_s = timeout_s
+        self._turnstile = asyncio.Lock()
+        self._awaited = 0  # tasks that are being timed and need the event loop to go on
+        self._queued_evaluators = 0
+        self._slow: dict[int, bool] = {}
+        self._blocked_s = 0.0
+        self.lost_timings = 0
+
+    async def give_way(self) -> None:
+        """Let one case at a time do its bookkeeping, with the loop serving timed tasks in between."""
+        if self._awaited:
+            async with self._turnstile:
+                await asyncio.sleep(0)
+
+    async def task(self, function: Any, item: Any, recording: Recording) -> Any:
+        while self._queued_evaluators:
+            await asyncio.sleep(POLL_S)
+        started = ended = 0.0
+
+        def call() -> Any:
+            nonlocal started, ended
+            recording.start_ns, started = time.time_ns(), time.perf_counter()
+            result = function(item=item)
+            ended = time.perf_counter()
+            return result
+
+        async def finish(pending: Awaitable[Any]) -> Any:
+            nonlocal ended
+            self._awaited += 1
+            try:
+                return await pending
+            finally:
+                ended = time.perf_counter()
+                self._awaited -= 1
+
+        blocked_before = self._blocked_s
+        with self._alarm():
+            in_thread = self._threads and not is_async(function)
+            result = None if in_thread else call()
+        if in_thread:
+            result = await self._within_limit(self._in_thread(call))
+        if inspect.isawaitable(result):
+            result = await self._within_limit(finish(result))
+        if self._blocked_s - blocked_before > 0.1 * (ended - started):
+            self.lost_timings += 1
+        else:
+            recording.latency_s = ended - started
+        return result
+
+    async def evaluator(self, function: Any, arguments: dict[str, Any], recording: Recording | None) -> Any:
+        if recording is None or is_async(function):
+            result = function(**arguments)
+        elif self._threads:
+            result = await self._in_thread(lambda: function(**arguments))
+        else:
+            await self._wait_for_timed_tasks(function, recording)
+            started = time.perf_counter()
+            try:
+                result = function(**arguments)
+            finally:
+                took = time.perf_counter() - started
+                self._slow[id(function)] = took > SLOW_S
+                self._blocked_s += took if took > SLOW_S else 0
+        return await result if inspect.isawaitable(result) else result
+
+    async def _wait_for_timed_tasks(self, function: Any, recording: Recording) -> None:
+        """A sync evaluator stops the loop. Unless it is known to be quick, let running tasks end first."""
+        self._queued_evaluators += 1
+        try:
+            while self._awaited and self._slow.get(id(function), True):
+                patience = SLOW_PATIENCE_S if id(function) in self._slow else 4 * (recording.latency_s or 0)
+                if time.perf_counter() > recording.returned_at + patience:
+                    break
+                await asyncio.sleep(POLL_S)
+        finally:
+            self._queued_evaluators -= 1
+
+    def _in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, call)
+
+    def _timeout(self) -> CaseTimeout:
+        return CaseTimeout(f"The task ran past `case_timeout_s` ({self._timeout_s:g} s).")
+
+    async def _within_limit(self, pending: Awaitable[Any]) -> Any:
+        if self._timeout_s is None:
+            return await pending
+        future = asyncio.ensure_future(pending)
+        await asyncio.wait([future], timeout=self._timeout_s)
+        if not future.done():
+            future.cancel()
+            raise self._timeout()
+        return future.result()
+
+    @contextmanager
+    def _alarm(self) -> Iterator[None]:
+        """Interrupts a sync task on the main thread. Elsewhere our own process ends a hung script."""
+        if sys.platform == "win32" or not self._timeout_s or threading.current_thread().name != "MainThread":
+            yield
+            return
+
+        def ring(*signal_and_frame: object) -> None:
+            raise self._timeout()
+
+        earlier = signal.signal(signal.SIGALRM, ring)
+        signal.setitimer(signal.ITIMER_REAL, self._timeout_s)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, earlier)

@@ -1,0 +1,123 @@
+"""The script's objects as JSON: outputs, scores and exceptions."""
+
+import enum
+import hashlib
+import json
+import math
+import traceback
+from pathlib import Path
+from typing import Any
+
+from langfuse._utils.serializer import EventSerializer
+
+MAX_DEPTH = 100
+PLUMBING = (str(Path(__file__).parent), "<frozen importlib")
+KINDS = {"BOOLEAN": "boolean", "CATEGORICAL": "categorical", "TEXT": "text", "CORRECTION": "text"}
+NESTED_LOOP_FIX = (
+    " The SDK calls sync functions inside its event loop. Make this one `async def` and await the call,"
+    " or state a `max_concurrency` above 1 so that it runs in a thread."
+)
+
+
+class SetupError(Exception):
+    """A mistake in how the run was set up. Shown with no traceback."""
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether JSON gives this very value back."""
+    kind = type(value)
+    if value is None or kind in (str, bool, int):
+        return True
+    if kind is float:
+        return math.isfinite(value)
+    if depth == MAX_DEPTH:
+        return False
+    if kind is list:
+        return all(is_plain(item, depth + 1) for item in value)
+    return kind is dict and all(type(key) is str and is_plain(item, depth + 1) for key, item in value.items())
+
+
+def to_json(value: Any) -> Any:
+    """A JSON copy, which the script's later changes to the value do not reach."""
+    if value is None or type(value) is str:
+        return value
+    return json.loads(json.dumps(value, cls=None if is_plain(value) else EventSerializer))
+
+
+def digest(parts: list[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def field(item: Any, name: str) -> Any:
+    return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def has_ancestor(error: BaseException, name: str) -> bool:
+    return any(ancestor.__name__ == name for ancestor in type(error).__mro__)
+
+
+def _unwrap(value: Any) -> Any:
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def score_record(score: Any, source: str) -> dict[str, Any]:
+    """From an `Evaluation`, or the arguments of `create_score`. Raises ValueError for an unusable value."""
+    name = str(_unwrap(field(score, "name")))
+    value = _unwrap(field(score, "value"))
+    if hasattr(value, "dtype"):
+        value = value.item()
+    stated = _unwrap(field(score, "data_type"))
+    inferred = (
+        "boolean" if isinstance(value, bool) else "categorical" if isinstance(value, str) else "numeric"
+    )
+    kind = KINDS.get(stated, inferred)
+    if value is not None and kind in ("categorical", "text"):
+        value = str(value)
+    elif value is not None and not isinstance(value, bool):
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError(f"The score `{name}` is {value!r}. Return a finite number, or no evaluation.")
+        value = number
+    comment, config_id = field(score, "comment"), field(score, "config_id")
+    return {
+        "name": name,
+        "value": value,
+        "kind": kind,
+        "comment": None if comment is None else str(comment),
+        "metadata": to_json(field(score, "metadata")),
+        "config_id": None if config_id is None else str(config_id),
+        "step": field(score, "observation_id"),
+        "source": source,
+    }
+
+
+def score_arguments(record: dict[str, Any]) -> dict[str, Any]:
+    """A stored score as the arguments of `Evaluation` and `create_score`."""
+    return {
+        **{key: record.get(key) for key in ("name", "value", "comment", "metadata", "config_id")},
+        "data_type": record.get("kind", "numeric").upper(),
+    }
+
+
+def failure_record(error: BaseException, stage: str, source: str = "") -> dict[str, str]:
+    message = str(error)
+    if isinstance(error, SystemExit):
+        message = (
+            f"The script called exit({error.code!r}). Return, or raise RegressionError to fail the gate."
+        )
+    elif "running event loop" in message or "event loop is already running" in message:
+        message += NESTED_LOOP_FIX
+    record = {"stage": stage, "name": type(error).__name__, "message": message, "source": source}
+    if not has_ancestor(error, "SetupError"):
+        details = traceback.TracebackException.from_exception(error)
+        details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(PLUMBING)]
+        record["traceback"] = "".join(details.format()).replace(str(Path.cwd() / "_")[:-1], "")
+    return record
