@@ -1,1 +1,1 @@
-"""Spans become steps, usage becomes cost, and checks and judges score the steps."""
+"""From spans to steps, from usage to cost, and from a trial to its scores."""

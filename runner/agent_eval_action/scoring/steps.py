@@ -1,0 +1,76 @@
+"""A trial's steps: from its spans or, where those show no call, from what its output reports."""
+
+from typing import Any
+
+from agent_eval_action.execution.protocol import Span
+from agent_eval_action.record.model import Step, as_text
+from agent_eval_action.scoring.conventions import as_dollars, instrumentation, read_span, set_text
+from agent_eval_action.scoring.repeats import MODEL_CALLS, drop_repeats
+from agent_eval_action.scoring.text import MAX_CONTEXT_CHARACTERS, cut
+from agent_eval_action.scoring.usage import buckets
+
+REPORTED = "reported:"  # starts the id of a step that was read from the output, and so has no span
+
+
+def read_steps(spans: list[Span], start_ns: int, output: Any) -> tuple[list[Step], list[Step]]:
+    """The agent's steps in order of start, and the model calls that evaluators made."""
+    agent = _from_spans([span for span in spans if not span.judge], start_ns)
+    if isinstance(output, dict) and not any(step.kind in ("model", "tool") for step in agent):
+        agent += _reported_tools(output)
+        if not any(step.usage for step in agent if step.kind != "embedding"):
+            agent += _reported_usage(output)
+    judge = [
+        step
+        for step in _from_spans([span for span in spans if span.judge], start_ns)
+        if step.kind in MODEL_CALLS or step.usage or step.reported_cost_usd
+    ]
+    _forget_absent_parents(judge)
+    return agent, judge
+
+
+def _from_spans(spans: list[Span], start_ns: int) -> list[Step]:
+    if not spans:
+        return []
+    # Spans arrive as they end. Of those that started on one tick, parents go first, outermost first.
+    arrival = {span.id: number for number, span in enumerate(spans)}
+    parents = {span.parent for span in spans}
+    spans = sorted(
+        spans,
+        key=lambda span: (span.start_ns, -arrival[span.id] if span.id in parents else arrival[span.id]),
+    )
+    steps = [read_span(span, start_ns) for span in spans]
+    _forget_absent_parents(steps)
+    drop_repeats(steps, {span.id: instrumentation(span) for span in spans})
+    return steps
+
+
+def _forget_absent_parents(steps: list[Step]) -> None:
+    recorded = {step.id for step in steps}
+    for step in steps:
+        if step.parent not in recorded:
+            step.parent = None
+
+
+def _reported_tools(output: dict[str, Any]) -> list[Step]:
+    calls = output.get("tools")
+    steps = []
+    for number, call in enumerate(calls if isinstance(calls, list) else [], start=1):
+        fields = call if isinstance(call, dict) else {"name": call}
+        if isinstance(fields.get("name"), str):
+            error = cut(as_text(fields["error"]), MAX_CONTEXT_CHARACTERS) if fields.get("error") else None
+            step = Step(f"{REPORTED}{number}", "tool", fields["name"], error=error)
+            set_text(step, fields.get("arguments"), fields.get("result"))
+            steps.append(step)
+    return steps
+
+
+def _reported_usage(output: dict[str, Any]) -> list[Step]:
+    details = output.get("usage")
+    if not isinstance(details, dict):
+        return []
+    usage = buckets(details)
+    cost = as_dollars(details.get("cost_usd", details.get("cost", output.get("cost_usd"))))
+    if cost is None and usage.keys().isdisjoint(("input", "output", "total")):
+        return []  # an output that happens to have a field of that name
+    model = as_text(details.get("model") or output.get("model")) or None
+    return [Step(f"{REPORTED}usage", "model", "agent", model=model, usage=usage, reported_cost_usd=cost)]
