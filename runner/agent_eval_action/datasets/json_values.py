@@ -1,0 +1,59 @@
+"""JSON and JSON Lines, refusing what other readers would take in different ways."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from agent_eval_action.datasets.limits import TOO_DEEP
+from agent_eval_action.errors import UserError
+
+NEXT_VALUE = re.compile(r"\S")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key `{key}` is given twice in one object. Remove one")
+        found[key] = value
+    return found
+
+
+def _refuse_number(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a number that JSON can hold. Write null, or put it in quotes")
+
+
+def _float(text: str) -> float:
+    return number if abs(number := float(text)) != float("inf") else _refuse_number(text)
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_refuse_number, parse_float=_float)
+
+
+def json_documents(text: str) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with its line, so that an array and one value a line read alike."""
+    line, start, end = 1, 0, 0
+    while found := NEXT_VALUE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+                "JSON needs double quotes, and allows no comments and no comma after the last item."
+            ) from None
+        except ValueError as error:
+            raise UserError(f"line {line} or below: {error}.") from None
+        except RecursionError:
+            raise UserError(f"line {line}: {TOO_DEEP}") from None
+        yield line, value
+
+
+def structure_or_text(cell: str) -> Any:
+    """A spreadsheet cell: a JSON object or array is read as one, and all else is text."""
+    try:
+        return DECODER.decode(cell) if cell.startswith(("{", "[")) else cell
+    except (ValueError, RecursionError):
+        return cell

@@ -1,0 +1,141 @@
+"""YAML read as JSON values. PyYAML's own loaders turn `007` into 7, `no` into False and dates into objects."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from agent_eval_action.datasets.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP
+from agent_eval_action.datasets.names import snake_case
+from agent_eval_action.errors import UserError
+
+MAX_ALIASED_VALUES = 5_000_000
+WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+# Under these keys `3.10` is a name or an answer, which must not become 3.1.
+SPELLING_MATTERS = (
+    "id",
+    "case_id",
+    "input",
+    "expected",
+    "expected_output",
+    "keywords",
+    "answer_equals",
+    "answer_contains",
+)
+STANDARD_TAG = "tag:yaml.org,2002:"
+TAGS = {STANDARD_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map", "timestamp")}
+
+
+def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
+    """Each document with its line."""
+    try:
+        yield from _Builder(
+            yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        ).documents()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(
+            f"line {line}: not valid YAML ({error.problem}). Indent with ordinary spaces, not tabs, "
+            "and put quotes around text that holds `: ` or starts with a symbol."
+        ) from None
+    except yaml.YAMLError as error:
+        raise UserError(
+            f'not valid YAML ({str(error).splitlines()[0]}). Remove it, or escape it in quotes, as in "\\e".'
+        ) from None
+
+
+def _refusal(event: Any, problem: str) -> UserError:
+    return UserError(f"line {event.start_mark.line + 1}: {problem}")
+
+
+def _scalar(event: yaml.ScalarEvent, key: str) -> Any:
+    text = event.value
+    if event.tag == STANDARD_TAG + "str" or (event.style and not event.tag):
+        return text
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
+    if not (shape := NUMBER.fullmatch(text)):
+        return text
+    number = float(text) if any(shape.groups()) else int(text)
+    respelled = str(number) != text and snake_case(key) in SPELLING_MATTERS
+    return text if respelled or not math.isfinite(number) else number
+
+
+class _Builder:
+    """Builds values from parser events, and counts what aliases expand to without expanding them."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.events = events
+        self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, and its values and characters
+        self.values = self.aliased_values = self.characters = 0
+
+    def documents(self) -> Iterator[tuple[int, Any]]:
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                yield event.start_mark.line + 1, self.value(event, "", 0)  # type: ignore[union-attr]
+
+    def value(self, event: Any, key: str, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event)
+        if depth > 2 * MAX_DEPTH:  # each row is held to the exact limit later
+            raise _refusal(event, TOO_DEEP)
+        if event.tag and event.tag not in TAGS:
+            raise _refusal(event, f"the tag {event.tag} is not supported. Remove it, or quote the text.")
+        values, characters = self.values, self.characters
+        self.values += 1
+        if isinstance(event, yaml.ScalarEvent):
+            self.characters += len(event.value)
+            value = _scalar(event, key)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.value(child, key, depth + 1) for child in self.children()]
+        else:
+            value = self.mapping(depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = (value, self.values - values, self.characters - characters)
+        return value
+
+    def children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def mapping(self, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for event in self.children():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise _refusal(event, "a key must be plain text. Put quotes around text such as {{name}}.")
+            key = event.value if event.style else event.value.strip()
+            self.characters += len(key)
+            value = self.value(next(self.events), key, depth)
+            if key == "<<" and not event.style:
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _refusal(
+                            event, "`<<` takes a mapping or a list of them, as in `<<: *defaults`."
+                        )
+                    merged.update({name: one for name, one in source.items() if name not in merged})
+            elif key in own:
+                raise _refusal(
+                    event, f"the key `{key}` is given twice. Remove one, or start a row with `- `."
+                )
+            else:
+                own[key] = value
+        return merged | own
+
+    def alias(self, event: yaml.AliasEvent) -> Any:
+        if event.anchor not in self.anchors:
+            raise _refusal(event, f"*{event.anchor} names no finished anchor. Define it first, or quote it.")
+        value, values, characters = self.anchors[event.anchor]
+        self.values += values
+        self.aliased_values += values
+        self.characters += characters
+        if self.aliased_values > MAX_ALIASED_VALUES or self.characters > MAX_BYTES:
+            raise _refusal(
+                event,
+                f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values or {MAX_BYTES >> 20} MiB. "
+                "Nest them less, or split the file.",
+            )
+        return value
