@@ -16,6 +16,7 @@ COMMANDS = {
     "approve": "evaluate",
     "score": "evaluate",
     "publish": "github",
+    "history": "github",
     "action": "github",
     "notebook": "notebook",
     "dataset": "dataset",

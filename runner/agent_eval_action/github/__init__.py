@@ -1,1 +1,1 @@
-"""Everything that knows about GitHub."""
+"""GitHub: the action's steps, baselines from artifacts, and the pull request comment."""

@@ -1,0 +1,122 @@
+"""The action's main step. It runs and decides; action.yml then uploads, publishes, and fails last."""
+
+import os
+import shutil
+import traceback
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.context import Context, variable
+from agent_eval_action.github.inputs import Inputs
+from agent_eval_action.github.job import annotate, plain_log, set_outputs
+from agent_eval_action.github.keys import artifact_name, page_name
+from agent_eval_action.github.outputs import RESULT_FILE, result_json
+from agent_eval_action.github.request import build_request, find_shards, install_sdks
+from agent_eval_action.pipeline.run import run
+from agent_eval_action.pipeline.stored import merge
+from agent_eval_action.record.model import Failure, Run, Script
+from agent_eval_action.record.privacy import Secrets
+from agent_eval_action.summary import SUMMARY_FILE, ExperimentSummary, Summary
+from agent_eval_action.views.result import result_v1
+from agent_eval_action.views.terminal import render_terminal
+
+KILLED = "The run is incomplete: it was stopped before it could report. Finished cases are in `run.jsonl`."
+
+
+def run_action() -> None:
+    inputs = Inputs()
+    context = Context.read(inputs.text("github_token"))
+    if inputs.flag("publish_workflow_run", False):
+        from agent_eval_action.github.relay import relay
+
+        relay(context)
+        set_outputs(failed=False, blocks=False)
+    else:
+        Step(inputs, context).run()
+
+
+class Step:
+    def __init__(self, inputs: Inputs, context: Context) -> None:
+        self.inputs = inputs
+        self.context = context
+        self.key, self.private = _claim(inputs.key())
+        self.folder = self.private / "out"
+
+    def run(self) -> None:
+        set_outputs(key=self.key, comment=True, failed=True, blocks=True, status="error")
+        try:
+            self._evaluate()
+        except Exception as error:
+            expected = isinstance(error, UserError | OSError)
+            if not expected:
+                with plain_log():
+                    print(self._scrub(traceback.format_exc()))
+            problem = self._scrub(str(error) if expected else f"agent-eval crashed: {error!r}")
+            # No switch waives this: a step that could not be set up has tested nothing.
+            self._write_failure(problem)
+            annotate("error", problem)
+        set_outputs(result_json=result_json(self.folder / RESULT_FILE))
+
+    def _evaluate(self) -> None:
+        inputs = self.inputs
+        self._open()
+        fail_on_error = inputs.flag("should_fail_on_script_error", True)
+        fail_on_regression = inputs.flag("should_fail_on_regression", True)
+        request = build_request(inputs, self.context, self.key, self.folder)
+        install_sdks(request, inputs, self.private)
+        if shards := inputs.text("merge_shards"):
+            request.paths = find_shards(shards)
+        summary = (merge if shards else run)(request).summary
+
+        blocks = (summary.has_error and fail_on_error) or (summary.has_regression and fail_on_regression)
+        set_outputs(status=summary.status, failed=summary.status != "passed", blocks=blocks)
+        if (page := self.folder / "report.html").exists():
+            # An artifact that opens in the browser takes its file's name.
+            copy = shutil.copyfile(page, self.private / page_name(self.key))
+            set_outputs(page_path=copy, page_name=copy.name)
+        with plain_log():
+            print(render_terminal(summary, width=110, colour=True))
+        for experiment in summary.experiments:
+            if experiment.status != "passed":
+                annotate("error" if blocks else "warning", "\n".join([experiment.name, *experiment.reasons]))
+
+    def _open(self) -> None:
+        """Leave the later steps something to report, even if this process is killed."""
+        set_outputs(comment=self.inputs.flag("should_comment_on_pr", True))
+        artifact = artifact_name(self.key, self.inputs.shard())
+        set_outputs(artifact_name=artifact)
+        if not (directory := Path(self.inputs.text("working_directory"))).is_dir():
+            raise UserError(f"The input `working_directory` is `{directory}`, which is not a folder here.")
+        if kept := self.inputs.text("resume_directory"):
+            self.folder = Path(kept, artifact).resolve()
+        os.chdir(directory)
+        self._write_failure(KILLED)
+
+    def _write_failure(self, problem: str) -> None:
+        now = datetime.now(UTC)
+        path = " ".join(self.inputs.lines("experiment_path")) or "agent-eval"
+        failed = ExperimentSummary(path, "error", reasons=[problem], has_error=True, script=path)
+        summary = Summary(1, "error", [failed], now, commit=variable("GITHUB_SHA") or None)
+        script = Script(path, failure=Failure("script", "SetupError", problem))
+        result = result_v1(summary, Run("", now, scripts={path: script}))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / SUMMARY_FILE).write_bytes(msgspec.json.encode(summary))
+        (self.folder / RESULT_FILE).write_bytes(msgspec.json.encode(result))
+        set_outputs(output_directory=self.folder, result_path=self.folder / RESULT_FILE)
+
+    def _scrub(self, text: str) -> str:
+        given = {"GITHUB_TOKEN": self.context.token, **self.inputs.langfuse_environment()}
+        return str(Secrets(os.environ).scrub(Secrets(given).scrub(text)))
+
+
+def _claim(key: str) -> tuple[str, Path]:
+    """The key, numbered if an earlier step of this job used it, and a folder for this step alone."""
+    keys = (key if number == 1 else f"{key}-{number}" for number in count(1))
+    folders = (Path(variable("RUNNER_TEMP"), "agent-eval-steps", name).resolve() for name in keys)
+    folder = next(folder for folder in folders if not folder.exists())
+    folder.mkdir(parents=True)
+    return folder.name, folder

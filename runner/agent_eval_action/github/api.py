@@ -1,0 +1,140 @@
+"""PyGithub with bounded retries, and failures that say what to change."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+import requests
+from github import Auth, Github, GithubException
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.context import Context
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+MAX_WAIT_S = 120  # over all the requests of one client
+TIMEOUT_S = 20
+PAGE_SIZE = 100
+
+
+class GitHubError(UserError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """One repository. Each request names the workflow permission that it needs, for its error."""
+
+    def __init__(self, context: Context) -> None:
+        if not context.token:
+            raise GitHubError("There is no GitHub token. Set `github_token`, or GITHUB_TOKEN in a shell.")
+        if not context.repository:
+            raise GitHubError("No repository is named. Set GITHUB_REPOSITORY to OWNER/NAME.")
+        self.context = context
+        # PyGithub's own retry would repeat a POST that had been stored.
+        self.github = Github(
+            auth=Auth.Token(context.token),
+            base_url=context.api_url,
+            timeout=TIMEOUT_S,
+            per_page=PAGE_SIZE,
+            lazy=True,
+            retry=None,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+        )
+        self._waited_s = 0.0
+
+    def attempt(self, work: Callable[[], T], permission: str) -> T:
+        """Do `work`, again if GitHub is busy or down. It must be safe to repeat."""
+        for number in count(1):
+            try:
+                return work()
+            except GithubException as error:
+                status, wait_s = error.status, _wait_s(error, number)
+                problem = _describe(error, wait_s, permission)
+            except requests.RequestException as error:
+                # Its text may hold a signed download address.
+                status, wait_s = None, _backoff_s(number)
+                problem = f"GitHub could not be reached ({type(error).__name__})."
+            if wait_s is None or number == ATTEMPTS or self._waited_s + wait_s > MAX_WAIT_S:
+                break
+            self._waited_s += wait_s
+            time.sleep(wait_s)
+        raise GitHubError(problem, status)
+
+    def get(self, path: str, shape: type[T], permission: str) -> T:
+        return _convert(self._get(path, permission, {})[1], shape)
+
+    def pages(
+        self, path: str, shape: type[T], permission: str, *, within: str | None = None, **query: str
+    ) -> Iterator[list[T]]:
+        """A listing, fetched as it is read. `within` is the key that holds the items, if any does."""
+        for page in count(1):
+            headers, body = self._get(path, permission, {**query, "per_page": PAGE_SIZE, "page": page})
+            items = _convert(body, dict).get(within) if within else body
+            yield [_convert(item, shape) for item in _convert(items, list)]
+            if 'rel="next"' not in headers.get("link", ""):
+                return
+
+    def download(self, path: str, file: BinaryIO, limit: int, permission: str) -> None:
+        def fetch() -> None:
+            file.seek(0)
+            file.truncate()
+            # `requests` drops the token on the redirect to storage, which would refuse it.
+            with requests.get(
+                f"{self.context.api_url}/repos/{self.context.repository}{path}",
+                headers={"Authorization": f"Bearer {self.context.token}"},
+                stream=True,
+                timeout=TIMEOUT_S,
+            ) as response:
+                if not response.ok:
+                    headers = {name.lower(): value for name, value in response.headers.items()}
+                    raise GithubException(response.status_code, None, headers)
+                for chunk in response.iter_content(2**20):
+                    if file.tell() + len(chunk) > limit:
+                        raise UserError(f"The download is over the limit of {limit >> 20} MiB.")
+                    file.write(chunk)
+
+        self.attempt(fetch, permission)
+
+    def _get(self, path: str, permission: str, query: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        url = f"/repos/{self.context.repository}{path}"
+        return self.attempt(lambda: self.github.requester.requestJsonAndCheck("GET", url, query), permission)
+
+
+def _convert(answer: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(answer, shape)
+    except msgspec.ValidationError as error:
+        raise GitHubError(f"GitHub's answer was not what its API promises ({error}).") from None
+
+
+def _backoff_s(attempt: int) -> float:
+    return 2.0 ** (attempt - 2)
+
+
+def _wait_s(error: GithubException, attempt: int) -> float | None:
+    """How long GitHub's rules say to wait, or None where waiting would not help."""
+    headers = error.headers or {}
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if error.status in (403, 429):
+        if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
+            return max(float(headers["x-ratelimit-reset"]) - time.time(), 1)
+        if error.status == 429 or "rate limit" in str(error.data).lower():
+            return 60
+    return _backoff_s(attempt) if error.status >= 500 else None
+
+
+def _describe(error: GithubException, wait_s: float | None, permission: str) -> str:
+    if error.status in (403, 429) and wait_s is not None:
+        return f"GitHub is rate limiting this token (HTTP {error.status}) and asked for {wait_s:.0f} s more."
+    if error.status == 403:
+        return f"GitHub refused the token (HTTP 403). Add `{permission}` to the job's `permissions`."
+    if error.status == 401:
+        return "GitHub does not accept the token (HTTP 401). Check that it has not expired."
+    return f"GitHub answered HTTP {error.status}."

@@ -1,0 +1,84 @@
+"""The action's default baseline: the base commit's run among the workflow artifacts."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.api import Api, GitHubError
+from agent_eval_action.github.artifacts import list_artifacts
+from agent_eval_action.github.context import Context
+from agent_eval_action.github.keys import artifact_name
+from agent_eval_action.github.lineage import Candidate, walk
+from agent_eval_action.github.target import Target
+from agent_eval_action.pipeline.request import Baseline
+from agent_eval_action.record.file import read_run
+from agent_eval_action.record.model import Run
+from agent_eval_action.summary import BaselineInfo
+
+MAX_POOLED = 5
+MAX_DOWNLOADS = 15
+
+
+def find_baseline(context: Context, key: str, target: Target) -> Baseline:
+    try:
+        with TemporaryDirectory() as folder:
+            return _search(Api(context), key, target, Path(folder))
+    except UserError as error:
+        return Baseline(BaselineInfo("unavailable", str(error)))
+
+
+def _search(api: Api, key: str, target: Target, folder: Path) -> Baseline:
+    artifacts = [
+        artifact
+        for artifact in list_artifacts(api, name=artifact_name(key))
+        if artifact.workflow_run and artifact.workflow_run.id != api.context.run_id
+    ]
+    base_tree = None
+    unreadable = None
+    downloads_left = MAX_DOWNLOADS
+    for distance, (commit, candidates) in enumerate(walk(api, artifacts, target.branch, target.commit)):
+        base_tree = base_tree or commit.commit.tree.sha
+        found: list[tuple[Candidate, Run]] = []
+        for candidate in candidates:
+            if len(found) == MAX_POOLED or not downloads_left:
+                break
+            downloads_left -= 1
+            try:
+                if run := candidate.fetch(api, folder / str(candidate.artifact.id)):
+                    found.append((candidate, run))
+            except GitHubError:
+                if not found:
+                    raise
+                break
+            except UserError as error:
+                unreadable = unreadable or f"Artifact {candidate.artifact.id} cannot be read. {error}"
+        if found:
+            return _choose(found, target, base_tree, distance, folder)
+        if not downloads_left:
+            raise UserError(f"None of the last {MAX_DOWNLOADS} runs of `{target.branch}` is complete.")
+    if unreadable:
+        raise UserError(unreadable)
+    return Baseline(BaselineInfo("none", f"No complete run is on, or was merged into, `{target.branch}`."))
+
+
+def _tree(run: Run) -> str | None:
+    return run.git.tree if run.git else None
+
+
+def _choose(
+    found: list[tuple[Candidate, Run]], target: Target, base_tree: str, distance: int, folder: Path
+) -> Baseline:
+    best, best_run = next((pair for pair in found if _tree(pair[1]) == base_tree), found[0])
+    tree = _tree(best_run)
+    alike = [pair for pair in found if pair[0] is best or (tree and _tree(pair[1]) == tree)]
+    newest, newest_run = max(alike, key=lambda pair: pair[1].created_at)
+    info = BaselineInfo(
+        state="found",
+        source=f"`{target.branch}`" + (f" (the run of pull request {newest.pull})" if newest.pull else ""),
+        commit=newest.commit.sha,
+        created_at=newest_run.created_at,
+        exact=tree == base_tree,
+        distance=distance,
+    )
+    alike.sort(key=lambda pair: pair[1].created_at, reverse=True)
+    return Baseline(info, [read_run(folder / str(candidate.artifact.id)) for candidate, _ in alike])

@@ -1,0 +1,37 @@
+"""A key tells one use of the action from the others: it names the comment, artifacts and baseline."""
+
+import re
+
+from agent_eval_action.record.model import as_text, digest
+
+ARTIFACT_PREFIX = "agent-eval-"
+KEY_PATTERN = r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*"
+
+
+def chosen_key(text: str) -> str:
+    """The user's own key, as it is wherever an artifact's name can hold it."""
+    return text if re.fullmatch(KEY_PATTERN, text) and len(text) <= 80 else _readable(text, text)
+
+
+def default_key(job: str, matrix: dict[str, object], subject: list[str]) -> str:
+    """A key that stays the same from one commit and event to the next."""
+    words = [job, *(as_text(matrix[name]) for name in sorted(matrix))]
+    return _readable("-".join(words), [job, matrix, subject])
+
+
+def _readable(label: str, identity: object) -> str:
+    return "-".join([*re.findall(r"[A-Za-z0-9_]+", label[:60]), digest(identity)[:8]])
+
+
+def artifact_name(key: str, shard: tuple[int, int] | None = None) -> str:
+    return ARTIFACT_PREFIX + key + (f".shard-{shard[0]}-of-{shard[1]}" if shard else "")
+
+
+def page_name(key: str) -> str:
+    return f"{artifact_name(key)}.html"
+
+
+def key_of(artifact: str) -> str | None:
+    """The key of a whole run's artifact. None for a shard's, a page, and anyone else's."""
+    match = re.fullmatch(f"{ARTIFACT_PREFIX}({KEY_PATTERN})", artifact)
+    return match[1] if match else None

@@ -1,0 +1,111 @@
+"""Which stored runs belong to a branch. A run's artifact proves nothing by its name alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from agent_eval_action.github.api import Api
+from agent_eval_action.github.artifacts import extract
+from agent_eval_action.github.payloads import Artifact, Commit, PullRequest
+from agent_eval_action.record.file import MAX_FILE_BYTES, RUN_FILE, read_run
+from agent_eval_action.record.model import Run
+
+MAX_PAGES = 10  # of commits, and of closed pull requests
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An artifact that GitHub's own records tie to a commit of the branch."""
+
+    artifact: Artifact
+    commit: Commit
+    pull: int | None  # the pull request that was merged as the commit; None for a run on the branch
+
+    def fetch(self, api: Api, path: Path) -> Run | None:
+        """Download the run to `path`. None where it is incomplete, or tested something else."""
+        if not extract(api, self.artifact, RUN_FILE, path, MAX_FILE_BYTES):
+            return None
+        run = read_run(path, brief=True)
+        if self.pull is None:
+            # Runs are also filed under a branch when it is the head of a pull request, or when a
+            # workflow on it checks out other code.
+            belongs = run.git is not None and run.git.commit == self.commit.sha
+        else:
+            # One branch can be the head of several pull requests, with different bases.
+            suffix = f"/pull/{self.pull}"
+            belongs = run.metadata.get("langfuse.pr_url", suffix).endswith(suffix)
+        return run if belongs and run.complete and run.experiments else None
+
+
+def walk(
+    api: Api, artifacts: list[Artifact], branch: str, start: str
+) -> Iterator[tuple[Commit, list[Candidate]]]:
+    """Each commit from `start` back, with its runs: those on the branch, then its pull request's."""
+    heads: dict[str | None, list[tuple[Artifact, str]]] = {}
+    for artifact in artifacts:
+        origin = artifact.workflow_run
+        # A fork's pull request can upload any file under any name, from a branch of any name.
+        if origin and origin.repository_id and origin.head_repository_id == origin.repository_id:
+            heads.setdefault(origin.head_sha, []).append((artifact, origin.head_branch or ""))
+    if not heads:
+        return
+
+    trunks = {branch, api.context.event.repository.default_branch or branch}
+    queues = tuple(f"gh-readonly-queue/{trunk}/" for trunk in trunks)
+    has_other_branches = any(name != branch for runs in heads.values() for _, name in runs)
+    merges = Merges(api)
+    for commit in _ancestors(api, start, oldest=artifacts[-1]):
+        found = [
+            Candidate(artifact, commit, None)
+            for artifact, name in heads.get(commit.sha, [])
+            if name in trunks or name.startswith(queues)
+        ]
+        if has_other_branches and (pull := merges.merged_as(commit)):
+            found += [
+                Candidate(artifact, commit, pull.number)
+                for artifact, name in heads.get(pull.head.sha, [])
+                if name == pull.head.ref
+            ]
+        yield commit, found
+
+
+def _ancestors(api: Api, start: str, oldest: Artifact) -> Iterator[Commit]:
+    """The branch's own line: the commits inside a merged branch were never its tip."""
+    listed: dict[str, Commit] = {}
+    wanted: str | None = None
+    for page in islice(api.pages("/commits", Commit, "contents: read", sha=start), MAX_PAGES):
+        listed |= {commit.sha: commit for commit in page}
+        wanted = wanted or next(iter(listed), None)
+        commit = None
+        while wanted in listed:
+            commit = listed[wanted]
+            yield commit
+            if not commit.parents:
+                return
+            wanted = commit.parents[0].sha
+        if commit and commit.commit.committer.date < oldest.created_at:
+            return
+
+
+class Merges:
+    """Merged pull requests by commit, at one request for a hundred."""
+
+    def __init__(self, api: Api) -> None:
+        query = {"state": "closed", "sort": "updated", "direction": "desc"}
+        self._pages = islice(api.pages("/pulls", PullRequest, "pull-requests: read", **query), MAX_PAGES)
+        self._merged: dict[str | None, PullRequest] = {}
+        self._last: PullRequest | None = None
+
+    def merged_as(self, commit: Commit) -> PullRequest | None:
+        while commit.sha not in self._merged and self._may_follow(commit):
+            if not (page := next(self._pages, None)):
+                break
+            self._merged |= {pull.merge_commit_sha: pull for pull in page if pull.merged_at}
+            self._last = page[-1]
+        return self._merged.get(commit.sha)
+
+    def _may_follow(self, commit: Commit) -> bool:
+        """A merge updates its pull request, so none that was last updated earlier can be the one."""
+        reached = self._last.updated_at if self._last else None
+        return reached is None or reached >= commit.commit.committer.date

@@ -1,0 +1,79 @@
+"""Putting the Langfuse SDK into the job's Python, where that is needed or asked for."""
+
+import re
+import shutil
+import subprocess
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.context import variable
+
+OLDEST_SDK = (4, 6)
+INSTALL_TIMEOUT_S = 600
+# Importing the SDK would take a second.
+PRINT_VERSION = "import importlib.metadata as m; print(m.version('langfuse'))"
+
+
+def job_python(chosen: str) -> str | None:
+    """None where the job has no Python, which leaves ours."""
+    if not chosen:
+        return shutil.which("python") or shutil.which("python3")
+    if not (found := shutil.which(chosen)):
+        raise UserError(f"The input `python` is `{chosen}`, which is not a program here. Fix the path.")
+    return found
+
+
+def ensure_python_sdk(python: str, version: str) -> None:
+    if wanted := _requirement(_installed_version(python), version):
+        print(f"Installing {wanted[0]} into {python}", flush=True)
+        _install(python, wanted)
+
+
+def _installed_version(python: str) -> str | None:
+    done = _run([python, "-c", PRINT_VERSION], stderr=subprocess.DEVNULL)
+    return None if done.returncode else done.stdout.strip()
+
+
+def _requirement(installed: str | None, asked: str) -> list[str] | None:
+    usable = "langfuse>={}.{}".format(*OLDEST_SDK)
+    if asked.lower() == "latest":
+        return [usable, "--upgrade"]
+    if asked:
+        if not re.fullmatch(r"v?\d[\w.*+-]*", asked):
+            raise UserError(f"The input `python_sdk_version` is `{asked}`. Make it `latest` or a version.")
+        return None if asked == installed else [f"langfuse=={asked}"]
+    release = tuple(map(int, re.findall(r"\d+", installed or "")[:2]))
+    return None if release >= OLDEST_SDK else [usable]
+
+
+def _install(python: str, wanted: list[str]) -> None:
+    # uv is quicker and needs no pip; pip can also install for one user of a system's Python.
+    commands = [[python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *wanted]]
+    if uv := variable("AGENT_EVAL_UV"):
+        # Like pip, leave the SDK's dependencies alone where they fit.
+        options = ["--upgrade-package=langfuse" if word == "--upgrade" else word for word in wanted]
+        commands.insert(0, [uv, "pip", "install", "--quiet", "--python", python, *options])
+    printed = []
+    for command in commands:
+        done = _run(command, stderr=subprocess.STDOUT)
+        if done.returncode == 0:
+            return
+        printed.append(done.stdout.strip()[-1000:])
+    raise UserError(
+        f"Could not install {wanted[0]} into {python}. Add `actions/setup-python`, or install the SDK "
+        "yourself and set `should_skip_sdk_installation: true`.\n" + "\n".join(printed)
+    )
+
+
+def _run(command: list[str], stderr: int) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            encoding="utf-8",
+            errors="replace",
+            timeout=INSTALL_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise UserError(f"{command[0]} did not finish in ten minutes. Check the package index.") from None

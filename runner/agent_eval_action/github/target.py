@@ -1,0 +1,57 @@
+"""What the checked-out code is a change to."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from agent_eval_action.git import git
+from agent_eval_action.github.context import Context, variable
+from agent_eval_action.github.job import annotate
+from agent_eval_action.github.payloads import Comparison
+
+
+@dataclass(frozen=True)
+class Target:
+    branch: str
+    commit: str
+    is_base: bool = True  # False where nothing changed, as on a schedule: `commit` is the checkout itself
+
+
+def find_target(context: Context) -> Target:
+    event = context.event
+    head = git("rev-parse", "HEAD") or variable("GITHUB_SHA")
+    # A shallow checkout has no `HEAD^1`, but the commit itself still lists its parents.
+    header = (git("cat-file", "commit", "HEAD") or "").partition("\n\n")[0]
+    parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+
+    if pull := event.pull_request:
+        # The event's `base.sha` can lag behind the commit that GitHub merged into.
+        if parents[1:] == [pull.head.sha]:
+            return Target(pull.base.ref, parents[0])
+        fork_point = _merge_base(context, pull.base.sha, head) if head == pull.head.sha else None
+        return Target(pull.base.ref, fork_point or pull.base.sha)
+    if group := event.merge_group:
+        return Target(group.base_ref.removeprefix("refs/heads/"), group.base_sha)
+
+    branch = variable("GITHUB_REF_NAME")
+    default = event.repository.default_branch or branch
+    if branch != default and variable("GITHUB_REF_PROTECTED") != "true":
+        # Against the branch's own last push, a regression would pass on the second try.
+        return Target(default, _merge_base(context, default, head) or default)
+    if variable("GITHUB_EVENT_NAME") == "push":
+        if event.before.strip("0") and not event.forced:
+            return Target(branch, event.before)
+        if parents:
+            return Target(branch, parents[0])
+    return Target(branch, head, is_base=False)
+
+
+def _merge_base(context: Context, base: str, head: str) -> str | None:
+    from agent_eval_action.github.api import Api, GitHubError  # slow to import, and seldom needed here
+
+    try:
+        path = f"/compare/{quote(base)}...{head}"
+        return Api(context).get(path, Comparison, "contents: read").merge_base_commit.sha
+    except GitHubError as error:
+        annotate("warning", f"Could not find where this branch began, so the base is {base}. {error}")
+        return None
