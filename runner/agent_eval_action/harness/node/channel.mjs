@@ -1,0 +1,83 @@
+// This side of execution/protocol.py: replies come in on descriptor 3, events go out on 4.
+import { writeSync } from "node:fs";
+import { Socket } from "node:net";
+
+const MARK = "\x1e";
+const EVENTS = 4;
+
+export const exit = process.exit.bind(process);
+
+const replies = new Socket({ fd: 3, allowHalfOpen: true });
+const waiting = [];
+replies.setEncoding("utf8").on("error", () => exit(1));
+
+// Not readline, which also ends a line at U+2028.
+let unfinished = "";
+replies.on("data", (text) => {
+  const lines = text.split("\n");
+  lines[0] = unfinished + lines[0];
+  unfinished = lines.pop();
+  for (const line of lines) waiting.shift()(JSON.parse(line));
+  // Otherwise a script that awaits something which can never happen would wait for ever.
+  if (!waiting.length) replies.unref();
+});
+
+export const onClose = (listener) => replies.on("end", listener);
+export const closing = () => replies.readableEnded;
+
+export function receive() {
+  replies.ref();
+  return new Promise((resolve) => waiting.push(resolve));
+}
+
+export const job = await receive();
+
+/** Sent with the environment, so that agent-eval can remove the clients' secret keys from all text. */
+export const environment = { sdk: "", secretKeys: new Set() };
+let sentVariables;
+
+function write(event) {
+  const line = Buffer.from(`${MARK}${JSON.stringify(event, wellFormed)}\n`);
+  try {
+    for (let written = 0; written < line.length;) written += writeSync(EVENTS, line, written);
+  } catch {
+    exit(1);
+  }
+}
+
+// Text cut in the middle of an emoji cannot be written as UTF-8.
+const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
+
+export function sendEnvironment() {
+  const keys = [...environment.secretKeys].map((key, index) => [`LANGFUSE_CLIENT_SECRET_${index}`, key]);
+  const variables = { ...process.env, ...Object.fromEntries(keys) };
+  const text = JSON.stringify(variables);
+  if (text !== sentVariables) write({ type: "environment", variables, sdk: environment.sdk });
+  sentVariables = text;
+}
+
+let queue = Promise.resolve();
+
+/** Events leave in the order of the calls. One that masks are still working on is given as a promise. */
+export function send(event) {
+  const sent = queue.then(async () => {
+    const ready = await event;
+    sendEnvironment();
+    write(ready);
+  });
+  queue = sent.catch(() => {});
+  return sent;
+}
+
+export async function ask(event) {
+  const reply = receive();
+  await send(event);
+  return reply;
+}
+
+const noted = new Set();
+
+export function note(message) {
+  if (!noted.has(message)) send({ type: "warning", message });
+  noted.add(message);
+}

@@ -1,0 +1,84 @@
+// Gives each trial the spans that its task and evaluators start.
+import { AsyncLocalStorage } from "node:async_hooks";
+
+import { LangfuseSpanProcessor, processors } from "./clients.mjs";
+import { maskText } from "./masks.mjs";
+import { NodeTracerProvider, SpanStatusCode, trace, tracing } from "./sdk.mjs";
+import { plain } from "./values.mjs";
+
+const FOREIGN_PROVIDER = "the global OpenTelemetry tracer provider takes no span processors";
+const STRAY_CALL = "a model call ran outside its task's async context; use `AsyncResource.bind`";
+
+/** Whose code is running: `{trial, judge}` in a task or an item's evaluator. */
+export const scope = new AsyncLocalStorage();
+export const running = new Set();
+
+const owners = new Map(); // the scope of each span of a running trial, by span id
+const strays = new WeakSet();
+const endedAttributes = new WeakMap();
+
+export const hasUsage = (span) =>
+  Object.keys(span.attributes).some((key) => /usage|token_count|cost_details/.test(key));
+
+const collector = {
+  onStart(span) {
+    const current = scope.getStore();
+    const inherited = owners.get(span.parentSpanContext?.spanId);
+    // A queue that trials share runs one trial's callback in another's context, so the parent decides.
+    const owner = inherited && inherited.trial !== current?.trial ? inherited : current;
+    if (running.has(owner?.trial)) {
+      own(span, owner);
+      owner.trial.spans.push({ span, judge: owner.judge });
+    } else if (!owner) strays.add(span);
+  },
+  onEnd(span) {
+    // Langfuse's processor goes on to mask the attributes in place.
+    endedAttributes.set(span, { ...span.attributes });
+    if (strays.has(span) && hasUsage(span)) for (const trial of running) trial.stepsMissing = STRAY_CALL;
+  },
+  async forceFlush() {},
+  async shutdown() {},
+};
+
+export const own = (span, owner) => owners.set(span.spanContext().spanId, owner);
+export const disown = (span) => owners.delete(span.spanContext().spanId);
+
+const unwrapped = (provider) => provider.getDelegate?.() ?? provider;
+// OpenTelemetry 2 has no public way to add a processor to a provider that exists.
+const processorsOf = (provider) => unwrapped(provider)._activeSpanProcessor?._spanProcessors;
+
+/** Start OpenTelemetry, unless the script did so while it loaded. */
+export function startTracing() {
+  const started = trace.getTracerProvider().getDelegateTracer?.("agent-eval");
+  if (started && processors.length) return;
+  const exporting = new LangfuseSpanProcessor();
+  exporting.mask = ({ data }) => maskText(data);
+  if (started) processorsOf(trace.getTracerProvider())?.push(exporting);
+  else new NodeTracerProvider({ spanProcessors: [exporting] }).register();
+}
+
+/** Listen to the providers now in use. Returns why some spans cannot be seen, if so. */
+export function watchSpans() {
+  const lists = [trace.getTracerProvider(), tracing.getLangfuseTracerProvider()].map(processorsOf);
+  for (const list of lists) if (list && !list.includes(collector)) list.unshift(collector);
+  return lists.every(Boolean) ? null : FOREIGN_PROVIDER;
+}
+
+const nanoseconds = ([seconds, nanos]) => seconds * 1e9 + nanos;
+
+export function spanRecord({ span, judge }) {
+  const attributes = Object.entries(endedAttributes.get(span) ?? span.attributes);
+  return {
+    id: span.spanContext().spanId,
+    parent: span.parentSpanContext?.spanId,
+    name: String(span.name),
+    scope: span.instrumentationScope?.name,
+    start_ns: Math.round(nanoseconds(span.startTime)),
+    end_ns: span.ended ? Math.round(nanoseconds(span.endTime)) : Date.now() * 1e6,
+    attributes: plain(
+      Object.fromEntries(attributes.filter(([key]) => !key.startsWith("langfuse.experiment."))),
+    ),
+    error: span.status.code === SpanStatusCode.ERROR ? String(span.status.message || "error") : null,
+    judge,
+  };
+}
