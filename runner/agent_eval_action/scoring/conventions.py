@@ -1,6 +1,5 @@
 """One span as a step, in the conventions of Langfuse, OpenTelemetry GenAI, OpenInference or Vercel."""
 
-import math
 from typing import Any
 
 from agent_eval_action.execution.protocol import Span
@@ -12,7 +11,7 @@ from agent_eval_action.scoring.text import (
     parsed,
     read_arguments,
 )
-from agent_eval_action.scoring.usage import buckets
+from agent_eval_action.scoring.usage import MAX_COUNT, buckets
 
 LANGFUSE = "langfuse.observation."
 
@@ -161,7 +160,7 @@ def instrumentation(span: Span) -> tuple[str, bool]:
 def as_dollars(value: Any) -> float | None:
     amount = parsed(value)
     is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
-    return float(amount) if is_number and 0 <= amount < math.inf else None
+    return float(amount) if is_number and 0 <= amount < MAX_COUNT else None
 
 
 def _first(attributes: dict[str, Any], keys: tuple[str, ...]) -> Any:

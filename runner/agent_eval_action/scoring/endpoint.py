@@ -18,6 +18,7 @@ ATTEMPTS = 4
 FIRST_WAIT_S = 0.5
 MAX_WAIT_S = 60
 GIVE_UP_AFTER = 20  # calls in a row that the server did not answer
+HINTS = {401: "Check the key that `api_key_env` names.", 404: "Check `base_url` and `model`."}
 
 
 class JudgeUnavailable(Exception):
@@ -46,7 +47,7 @@ class Endpoint:
         self._last_failure = ""
 
     def complete(self, model: str, messages: list[dict[str, str]], schema: dict[str, Any]) -> Completion:
-        """Asks for structured output at temperature 0, and does without either where the server refuses it."""
+        """Asks for structured output at temperature 0, and drops whichever the server refuses."""
         reply_format = {"name": "verdict", "strict": True, "schema": schema}
         options = {"response_format": {"type": "json_schema", "json_schema": reply_format}, "temperature": 0}
         refused = set(self._refused)
@@ -100,9 +101,9 @@ class Endpoint:
             case _:
                 message = response.text
         message = message.replace(self._key, "***") if self._key else message
-        hints = {401: " Check the key that `api_key_env` names.", 404: " Check `base_url` and `model`."}
         said = cut(" ".join(message.split()), 300).rstrip(".")
-        return f"{response.url.host} answered {response.status_code}: {said}.{hints.get(response.status_code, '')}"
+        hint = HINTS.get(response.status_code, "")
+        return f"{response.url.host} answered {response.status_code}: {said}. {hint}".rstrip()
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -37,10 +37,11 @@ ANSWER_CHECKS = {
 }
 
 _NAMES = (list[str], 'a list of tool names, such as ["search"]')
+_WORD = Annotated[str, msgspec.Meta(pattern=r"\S")]
 _LIMIT = (Annotated[float, msgspec.Meta(ge=0)], "a number, 0 or more")
 _SHAPES: dict[str, tuple[Any, str]] = {
     **{name: _NAMES if kind is list else _LIMIT for name, kind in EXPECTATIONS.items() if kind is not str},
-    "keywords": (list[str | int | float], 'a list of words, such as ["refund"]'),
+    "keywords": (list[_WORD | int | float], 'a list of words, such as ["refund"]'),
     "tool_arguments": (
         dict[str, dict[str, Any] | list[dict[str, Any]]],
         'arguments by tool name, such as {"search": {"query": "refund"}}',

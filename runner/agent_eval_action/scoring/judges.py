@@ -154,9 +154,8 @@ class _Judge:
                 {"role": "assistant", "content": cut(reply.text, 1000) or "(nothing)"},
                 {"role": "user", "content": f"That is not valid: {problem}. Reply with one line of JSON."},
             ]
-        raise MalformedReply(
-            f"`{model}` gave no valid verdict in {ASKS} tries: {problem}. Its last reply: {cut(reply.text, 200)!r}"
-        )
+        last = cut(reply.text, 200)
+        raise MalformedReply(f"`{model}` gave no valid verdict in {ASKS} tries: {problem}. It said {last!r}.")
 
 
 def _base_url(judge: Judge) -> str:
@@ -180,8 +179,8 @@ def _validate(name: str, judge: Judge) -> None:
         raise UserError(f"{where} needs two or more `categories` for a categorical score.")
     if judge.categories and judge.score != "categorical":
         raise UserError(f'{where} has `categories`, so it needs `score = "categorical"`.')
-    if not re.match(r"https?://[^\s/]", _base_url(judge)):
-        raise UserError(f"{where}: `base_url`, or else OPENAI_BASE_URL, must start with http:// or https://.")
+    if not re.fullmatch(r"https?://([^\s/@]+@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/\S*)?", _base_url(judge)):
+        raise UserError(f"{where}: `base_url`, or else OPENAI_BASE_URL, must be a URL like https://HOST/v1.")
     if not re.fullmatch(r"[A-Za-z_]\w*", judge.api_key_env):
         raise UserError(f"{where}: `api_key_env` must be the name of an environment variable, not the key.")
     if not (key.isascii() and key.isprintable()):

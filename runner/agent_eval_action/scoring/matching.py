@@ -36,7 +36,8 @@ def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) ->
     expected = _plain(wanted, ignore_case)
     # Two texts are compared as text, so that "1.0" is not "1.00". Otherwise key order and spelling are free.
     both_text = isinstance(subject, str) and isinstance(wanted, str) and not expected.startswith(("{", "["))
-    equal = text == expected or (not both_text and same(parsed(text), parsed(expected)))
+    values = (parsed(text), parsed(expected)) if ignore_case else (parsed(subject), parsed(wanted))
+    equal = text == expected or (not both_text and same(*values))
     return equal, "equals the expected value" if equal else "differs from the expected value"
 
 

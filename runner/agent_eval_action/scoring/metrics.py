@@ -145,12 +145,19 @@ def _is_call(step: Step) -> bool:
 def keyword_hit(context: Context) -> Result | None:
     if not (keywords := dict.fromkeys(folded(as_text(word)) for word in context.expect["keywords"])):
         return None
-    answer = folded(as_text(context.answer))
+    answer = folded(_wording(context.answer))
     missing = [word for word in keywords if word not in answer]
     reason = f"found {len(keywords) - len(missing)} of {len(keywords)} keywords"
     quoted = [as_text(word) for word in context.expect["keywords"] if folded(as_text(word)) in missing]
     reason += _listed("; missing", quoted) if context.may_quote else ""
     return (len(keywords) - len(missing)) / len(keywords), reason
+
+
+def _wording(value: Any) -> str:
+    """What a structured answer says, without its keys and JSON's escapes."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_wording, value.values() if isinstance(value, dict) else value))
+    return as_text(value)
 
 
 def not_empty(context: Context) -> Result:

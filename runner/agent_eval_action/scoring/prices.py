@@ -38,7 +38,9 @@ class Prices:
     def total(self, steps: list[Step]) -> tuple[int | None, float | None, str | None]:
         """Price the steps. Returns their tokens, their cost, and why that cost is unknown or partial."""
         tokens = dollars = None
-        unknown, partial, silent = [], [], []
+        unknown: list[str] = []
+        partial: list[str] = []
+        silent = []
         for step in steps:
             if not step.usage and step.kind in MODEL_CALLS and not step.error:
                 silent.append(step)

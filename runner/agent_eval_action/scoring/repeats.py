@@ -84,7 +84,8 @@ def _drop_repeated_usage(outer: Step, children: Children) -> None:
     else:
         is_wrapper = bool(outer.usage)  # a cost with no tokens is the step's own, such as a paid search
     spenders = [step for step in _below(outer, children, through_tools=True) if step.usage]
-    if spenders and ((is_wrapper and _tokens(own)) or _same_usage(outer, spenders)):
+    is_call = outer.kind in MODEL_CALLS and not own  # a model call during which a tool asked another model
+    if spenders and ((is_wrapper and _tokens(own)) or (_same_usage(outer, spenders) and not is_call)):
         _hand_down_cost(outer, spenders)
         outer.usage, outer.model, outer.reported_cost_usd = {}, None, None
         outer.kind = "chain" if outer.kind in MODEL_CALLS else outer.kind

@@ -18,7 +18,7 @@ from agent_eval_action.scoring.judges import STEP_ID, Judges
 from agent_eval_action.scoring.metrics import METRICS
 from agent_eval_action.scoring.prices import Prices
 
-NOT_STORED = "The run file lacks the text that this score needs: it was masked, withheld or not JSON. Run the agent again."
+NOT_STORED = "The text that this score needs was masked, withheld or not JSON. Run the agent again."
 
 
 def graders_digest(policy: Policy) -> str:
@@ -35,7 +35,7 @@ def needs_rescoring(baseline: Run, like: Run) -> bool:
 def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None) -> None:
     """Replace the scores of checks and judges. The run must be priced, and not read with `brief`.
 
-    With `like`, shared cases take that run's expectations, and a judge that has not changed is not asked again.
+    With `like`, shared cases take that run's expectations, and an unchanged judge is not asked again.
     """
     digests = _grader_digests(policy)
     changed = {name for name, value in digests.items() if value not in run.graders.split("-")}
@@ -90,22 +90,17 @@ def _inputs(name: str, expect: dict[str, Any] | None) -> list[Any]:
 def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old: set[str]) -> set[str]:
     """The graders that would not see in the file what they see in a live run."""
     has_steps = run.step_text and run.case_text
+    has = {"output": trial.output_faithful and run.case_text, "step_text": has_steps, None: True}
     names = set().union(*applicable(source, policy))
     if not run.case_text and not source.text_faithful:
         names |= old & METRICS.keys()  # their expectations were withheld too
     blind = set()
     for name in names:
         if declared := policy.checks.get(name):
-            has_subject = has_steps if declared.steps else trial.output_faithful and run.case_text
+            has_subject = has["step_text" if declared.steps else "output"]
             visible = has_subject and (declared.value is not None or case.text_faithful)
         else:
-            metric = METRICS[name]
-            has_subject = {
-                "output": trial.output_faithful and run.case_text,
-                "step_text": has_steps,
-                None: True,
-            }
-            visible = has_subject[metric.reads] and (source.text_faithful or not metric.expectations)
+            visible = has[METRICS[name].reads] and (source.text_faithful or not METRICS[name].expectations)
         if not visible:
             blind.add(name)
     # Judges are only ever shown masked text, so a mask takes nothing from them.

@@ -31,17 +31,20 @@ def read_steps(spans: list[Span], start_ns: int, output: Any) -> tuple[list[Step
 def _from_spans(spans: list[Span], start_ns: int) -> list[Step]:
     if not spans:
         return []
-    # Spans arrive as they end. Of those that started on one tick, parents go first, outermost first.
-    arrival = {span.id: number for number, span in enumerate(spans)}
-    parents = {span.parent for span in spans}
-    spans = sorted(
-        spans,
-        key=lambda span: (span.start_ns, -arrival[span.id] if span.id in parents else arrival[span.id]),
-    )
+    spans = _in_order(spans)
     steps = [read_span(span, start_ns) for span in spans]
     _forget_absent_parents(steps)
     drop_repeats(steps, {span.id: instrumentation(span) for span in spans})
     return steps
+
+
+def _in_order(spans: list[Span]) -> list[Span]:
+    """By start. On a coarse clock many tie; they arrived as they ended, children before their parent."""
+    arrival = {span.id: number for number, span in enumerate(spans)}
+    first_below: dict[str | None, int] = {span.id: arrival[span.id] for span in spans}
+    for span in spans:
+        first_below[span.parent] = min(first_below.get(span.parent, 0), first_below[span.id])
+    return sorted(spans, key=lambda span: (span.start_ns, first_below[span.id], -arrival[span.id]))
 
 
 def _forget_absent_parents(steps: list[Step]) -> None:
