@@ -1,0 +1,106 @@
+"""The rules that rest on a baseline: a drop beyond noise and tolerance, and any drop where nothing is random."""
+
+from collections.abc import Iterator
+
+from agent_eval_action.comparison.findings import Finding
+from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.readings import exceeds, loss
+from agent_eval_action.comparison.wording import listed
+from agent_eval_action.policy import MetricRule, Policy
+from agent_eval_action.summary import Metric
+from agent_eval_action.views import numbers
+from agent_eval_action.views.numbers import count
+
+USAGE_TOLERANCE = "10%"
+
+
+def gates_on_baseline(policy: Policy) -> bool:
+    return any(rule.better and name != "latency_s" for name, rule in policy.metrics.items())
+
+
+def allowance(tolerance: float | str | None, baseline: float) -> float:
+    """A tolerance in the metric's own unit."""
+    if isinstance(tolerance, str):
+        return float(tolerance.removesuffix("%")) / 100 * abs(baseline)
+    return tolerance or 0.0
+
+
+def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
+    for name, rule in policy.metrics.items():
+        if rule.better is None or (metric := metrics.get(name)) is None:
+            continue
+        if not metric.gated:
+            yield from _ungated(name, rule, metric)
+        elif metric.delta is not None:
+            yield from _mean_change(name, rule, metric, pair)
+            if metric.kind != "run":
+                yield from _case_changes(name, rule, pair)
+        elif pair.shared and metric.baseline is None and metric.value is not None:
+            yield Finding("warning", f"`{name}` was not compared: the baseline has no value for it.")
+
+
+def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
+    if any(limit is not None for limit in (rule.min, rule.max, rule.case_max, rule.p95_max)):
+        return
+    if metric.kind == "run":
+        text = (
+            f"`{name}` is one number a run, so it cannot be tested. Gate it with `tolerance`, `min` or `max`."
+        )
+        yield Finding("warning", text)
+    else:
+        text = f"`{name}` varies too much between jobs to block. Give it a `max` or `p95_max` to gate it."
+        yield Finding("note", text)
+
+
+def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Iterator[Finding]:
+    assert rule.better and metric.delta is not None
+    assert metric.baseline is not None and metric.paired_value is not None
+    tolerance = USAGE_TOLERANCE if rule.tolerance is None and metric.kind == "usage" else rule.tolerance
+    allowed = allowance(tolerance, metric.baseline)
+    if rule.deterministic and pair.pass_fail(name) and metric.paired:
+        metric.detectable = 1 / metric.paired
+    elif metric.detectable is not None:
+        metric.detectable = max(metric.detectable, allowed)
+    worse = exceeds(loss(metric.paired_value, rule.better), loss(metric.baseline, rule.better))
+    if not (worse if metric.kind == "run" else metric.verdict == "worse"):
+        return
+    if metric.relative is not None and isinstance(tolerance, str):
+        blocks = exceeds(loss(metric.relative, rule.better), allowance(tolerance, 1))
+    else:
+        blocks = exceeds(loss(metric.delta, rule.better), allowed)
+    before, after = numbers.apart(name, metric.baseline, metric.paired_value)
+    moved = f"`{name}` {'rose' if metric.delta > 0 else 'fell'} from {before} to {after}"
+    limit = f"its tolerance of {tolerance if isinstance(tolerance, str) else numbers.value(name, allowed)}"
+    if not blocks:
+        metric.note = f"within {limit}"
+        return
+    beyond = [*(["noise"] if metric.kind != "run" else []), *([limit] if tolerance else [])]
+    text = f"{moved}, beyond {' and '.join(beyond)}." if beyond else f"{moved}."
+    yield Finding("regression", text, name, on_baseline=True)
+
+
+def _case_changes(name: str, rule: MetricRule, pair: Pair) -> Iterator[Finding]:
+    assert rule.better
+    before, after = pair.before.by_case(name), pair.after.by_case(name)
+    unscored = [
+        key for key in pair.shared if key in before and key not in after and key not in pair.after.crashes
+    ]
+    if unscored:
+        text = f"`{name}` is missing on {count(len(unscored), 'case')} that had it in the baseline"
+        yield Finding("warning", f"{text}: {listed(unscored)}.")
+    if not rule.deterministic:
+        return
+    after = pair.counting_crashes(name, rule.better)
+    worse = [
+        key
+        for key in pair.shared
+        if key in before
+        and key in after
+        and exceeds(
+            loss(after[key], rule.better),
+            loss(before[key], rule.better) + allowance(rule.tolerance, before[key]),
+        )
+    ]
+    if worse:
+        text = f"`{name}` is declared deterministic and got worse on {count(len(worse), 'case')}"
+        yield Finding("regression", f"{text}: {listed(worse)}.", name, on_baseline=True)

@@ -1,0 +1,159 @@
+"""Each metric's value, its change from the baseline, and whether that change is beyond noise."""
+
+from math import expm1
+from typing import TYPE_CHECKING
+
+from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.readings import loss, mean, percentile_95, read
+from agent_eval_action.policy import MetricRule, Policy
+from agent_eval_action.record.model import USAGE_METRICS, Experiment, Trial
+from agent_eval_action.summary import Metric
+from agent_eval_action.views.numbers import count
+
+if TYPE_CHECKING:
+    from agent_eval_action.comparison.significance import Result
+
+# With the case check's 0.5%, these make one false-block budget of 5%.
+PRIMARY_BUDGET = 0.035
+OTHERS_BUDGET = 0.01
+UNGATED_LEVEL = 0.025
+SHORTEST_LATENCY_S = 0.01  # differences below this are the machine's, not the agent's
+NO_RULE = MetricRule()
+
+
+def measure(pair: Pair, policy: Policy) -> dict[str, Metric]:
+    """Every metric, in order of importance."""
+    names = dict.fromkeys([*pair.after.scores, *USAGE_METRICS])
+    if pair.after.crashes:  # where every case crashed, the baseline still says what was to be scored
+        names |= dict.fromkeys(name for name in pair.before.scores if name in policy.metrics)
+    metrics = {name: _describe(name, pair, policy) for name in names}
+    if pair.shared:
+        _compare(metrics, pair)
+    metrics |= _run_level(pair, policy, taken=set(metrics))
+
+    def rank(name: str) -> tuple[bool, ...]:
+        metric = metrics[name]
+        unruled = name not in policy.metrics
+        return not metric.primary, metric.kind == "usage", unruled, name in pair.after.checks
+
+    return {name: metrics[name] for name in sorted(metrics, key=rank)}
+
+
+def _describe(name: str, pair: Pair, policy: Policy) -> Metric:
+    rule = policy.metrics.get(name, NO_RULE)
+    values = list(pair.after.by_case(name).values())
+    return Metric(
+        value=mean(values),
+        scored=len(values),
+        p95=percentile_95(pair.after.by_trial(name)),
+        kind="usage" if name in USAGE_METRICS else "score",
+        better=pair.direction(name, policy),
+        primary=rule.primary,
+        # Latency differs between jobs as a whole, which no test within one pair of runs can see.
+        gated=rule.better is not None and name != "latency_s",
+        note=usage_note(name, pair.experiment) if name in USAGE_METRICS else None,
+    )
+
+
+def usage_note(name: str, experiment: Experiment) -> str | None:
+    """Why a cost or a token count is unknown or partial."""
+    for case in experiment.cases.values():
+        for trial in case.trials:
+            note = {"cost_usd": trial.cost_note or trial.steps_missing, "tokens": trial.steps_missing}.get(
+                name
+            )
+            if note and not trial.crashed:
+                return note
+    return None
+
+
+def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
+    from agent_eval_action.comparison.significance import run_alone, run_together
+
+    samples, offsets = {}, {}
+    for name, metric in metrics.items():
+        if name not in pair.before.names:
+            continue
+        counts_crashes = metric.kind == "score" and metric.better and pair.after.crashes
+        sample = pair.samples.of(
+            name, pair.worst(name, metric.better) if counts_crashes and metric.better else None
+        )
+        if not sample.size:
+            metric.verdict = "untested"
+            continue
+        metric.paired = sample.size
+        metric.baseline, metric.paired_value = sample.means
+        if metric.better is None and (crashed := _crashed_pairs(name, pair)):
+            metric.verdict, metric.paired_value = "untested", None
+            metric.note = f"not compared: {count(crashed, 'case')} crashed and the policy gives no `better`"
+            continue
+        metric.delta = sample.change
+        if metric.kind == "usage":
+            sample, offsets[name] = sample.logarithms(SHORTEST_LATENCY_S if name == "latency_s" else 0)
+            metric.relative = expm1(sample.change)
+        samples[name] = sample
+
+    gated = [name for name in samples if metrics[name].gated]
+    primary = [name for name in gated if metrics[name].primary] or gated
+    others = [name for name in gated if name not in primary]
+    rising = {name for name in gated if metrics[name].better == "lower"}
+    results = run_alone({name: samples[name] for name in samples if name not in gated}, UNGATED_LEVEL)
+    for family, budget in ((primary, PRIMARY_BUDGET), (others, OTHERS_BUDGET)):
+        results |= run_together({name: samples[name] for name in sorted(family)}, rising, budget)
+    for name, result in results.items():
+        _record(metrics[name], result, offsets.get(name), pair.pass_fail(name))
+
+
+def _crashed_pairs(name: str, pair: Pair) -> int:
+    crashed = pair.after.crashes.keys() & pair.shared if pair.after.crashes else ()
+    return sum(name in pair.before.means[key] for key in crashed)
+
+
+def _record(metric: Metric, result: "Result", offset: float | None, pass_fail: bool) -> None:
+    """Fill in a test's result. The verdict is read off the interval, so the two cannot disagree."""
+    assert metric.delta is not None and metric.baseline is not None
+    (low, high), detectable = result.interval, result.detectable
+    scale = 1.0
+    if offset is not None:
+        scale = max(metric.baseline, 0) + offset or 1.0
+        low, high = expm1(low) * scale, expm1(high) * scale
+        detectable = detectable and expm1(detectable) * scale
+    # One runaway trial can pull the mean against the logarithms. The interval covers both.
+    low, high = min(low, metric.delta), max(high, metric.delta)
+    metric.interval = (max(low, -1.0), min(high, 1.0)) if pass_fail else (low, high)
+    if offset is not None:
+        metric.relative_interval = (low / scale, high / scale)
+    metric.level, metric.detectable = result.level, detectable
+    rose = metric.better == "lower" if metric.gated else (metric.relative or metric.delta) > 0
+    metric.p_value = result.p_rise if rose else result.p_fall
+    if low <= 0 <= high:
+        metric.verdict = "within_noise"
+    elif metric.better is None:
+        metric.verdict = "changed"
+    else:
+        metric.verdict = "worse" if loss(metric.delta, metric.better) > 0 else "better"
+
+
+def _run_level(pair: Pair, policy: Policy, taken: set[str]) -> dict[str, Metric]:
+    before = read(Trial(scores=pair.earlier.run_scores)) if pair.earlier else {}
+    metrics = {}
+    for name, value in read(Trial(scores=pair.experiment.run_scores)).items():
+        key = f"{name} (run)" if name in taken else name
+        rule = policy.metrics.get(key, NO_RULE)
+        metric = metrics[key] = Metric(
+            value=float(value),
+            scored=sum(map(bool, pair.after.means.values())),
+            verdict="untested",
+            kind="run",
+            better=rule.better,
+            primary=rule.primary,
+            gated=rule.tolerance is not None or rule.deterministic,
+        )
+        if name in before:
+            metric.baseline = float(before[name])
+            if pair.after.crashes:
+                metric.note = "leaves out the cases that crashed"
+            # The script averaged without its crashed cases, which may be all that raised the score.
+            if not pair.after.crashes or (rule.better and loss(value - before[name], rule.better) > 0):
+                metric.paired_value, metric.delta = float(value), float(value - before[name])
+    return metrics

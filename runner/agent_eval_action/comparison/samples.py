@@ -1,0 +1,90 @@
+"""Each metric's trials on both sides, as arrays that the tests can shuffle."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import nan
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from agent_eval_action.comparison.pairing import Pair
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+Shape = tuple[int, int]  # a case's trials: the baseline's, the candidate's
+
+
+@dataclass
+class Block:
+    """The cases that have the same number of trials."""
+
+    cases: Integers
+    values: Floats  # a row a case, the baseline's trials first
+
+
+@dataclass
+class Sample:
+    blocks: dict[Shape, Block]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(len(block.cases) for block in self.blocks.values())
+
+    @cached_property
+    def means(self) -> tuple[float, float]:
+        """The baseline's and the candidate's mean of the cases' means."""
+        before = after = 0.0
+        for (old, new), block in self.blocks.items():
+            before += float(block.values[:, :old].sum()) / old
+            after += float(block.values[:, old:].sum()) / new
+        return before / self.size, after / self.size
+
+    @property
+    def change(self) -> float:
+        return self.means[1] - self.means[0]
+
+    def logarithms(self, floor: float) -> tuple["Sample", float]:
+        """The sample on a log scale, and the offset that was added because zeros have no logarithm."""
+        values = np.concatenate([block.values.ravel() for block in self.blocks.values()]).clip(floor)
+        offset = 0.0 if values.all() else float(values[values > 0].min()) / 2 if values.any() else 1.0
+        blocks = {
+            shape: Block(block.cases, np.log(block.values.clip(floor) + offset))
+            for shape, block in self.blocks.items()
+        }
+        return Sample(blocks), offset
+
+
+class Samples:
+    def __init__(self, pair: "Pair") -> None:
+        # Sorted, so that the order of a dataset or of its shards cannot change a verdict.
+        keys = sorted(pair.shared)
+        sides = [(pair.before.trials[key], pair.after.trials[key]) for key in keys]
+        self._rows = [row for before, after in sides for row in (*before, *after)]
+        lengths = [len(rows) for side in sides for rows in side]
+        self._cell = np.repeat(np.arange(len(lengths)), lengths)  # twice the case, plus 1 for the candidate
+        self._cells = len(lengths)
+        self._crashed = np.zeros(len(self._rows), dtype=bool)
+        for number, key in enumerate(keys):
+            if key in pair.after.crashes:
+                start = np.searchsorted(self._cell, 2 * number + 1)
+                crashed = [trial.crashed for trial in pair.after.cases[key].trials]
+                self._crashed[start : start + len(crashed)] = crashed
+
+    def of(self, name: str, crashed_as: float | None) -> Sample:
+        """The cases with a value on both sides. Crashed candidate trials take `crashed_as`, or leave."""
+        values = np.array([row.get(name, nan) for row in self._rows], dtype=np.float64)
+        if crashed_as is not None:
+            values[self._crashed] = crashed_as
+        known = ~np.isnan(values)
+        values = values[known]
+        old, new = np.bincount(self._cell[known], minlength=self._cells).reshape(-1, 2).T
+        starts = np.cumsum(old + new) - (old + new)
+        base = int(new.max(initial=0)) + 1
+        codes = np.where((old > 0) & (new > 0), old * base + new, 0)
+        blocks = {}
+        for code in sorted(set(codes.tolist()) - {0}):
+            shape, cases = divmod(code, base), np.flatnonzero(codes == code)
+            blocks[shape] = Block(cases, values[starts[cases, None] + np.arange(sum(shape))])
+        return Sample(blocks)

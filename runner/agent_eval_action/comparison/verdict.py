@@ -1,0 +1,205 @@
+"""From a run, its baseline and the policy to the `Summary` that every view shows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from agent_eval_action.comparison import tallies
+from agent_eval_action.comparison.changes import gates_on_baseline
+from agent_eval_action.comparison.coverage import lacking
+from agent_eval_action.comparison.failures import check_cases, check_script, threshold_missed
+from agent_eval_action.comparison.findings import Finding
+from agent_eval_action.comparison.gate import BASE_POLICY, Ruling, rule
+from agent_eval_action.comparison.links import experiment_url
+from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.rows import CaseChanges
+from agent_eval_action.comparison.wording import listed
+from agent_eval_action.explanation.explain import explain
+from agent_eval_action.policy import Policy
+from agent_eval_action.record.approved import UNDATED
+from agent_eval_action.record.model import Run
+from agent_eval_action.summary import BaselineInfo, ExperimentSummary, Status, Summary
+from agent_eval_action.views.numbers import count
+
+SUMMARY_FORMAT = 1
+
+
+def summarize(
+    run: Run,
+    baseline: Run | None,
+    policy: Policy,
+    *,
+    info: BaselineInfo | None = None,
+    base_policy: Policy | None = None,
+    approved: Sequence[Run] = (),
+    accepted: bool = False,
+) -> Summary:
+    """`base_policy` and `approved` come from the base commit, and apply as well as the run's own."""
+    info = info or _info(baseline)
+    if run.shard:
+        baseline, approved = None, ()
+    others: list[Run] = []
+    for other in approved:
+        if other.id not in {known.id for known in (*others, baseline) if known}:
+            others.append(other)
+    pairs = [Pair(own, baseline and baseline.counterpart(own, run)) for own in run.experiments.values()]
+    summaries: dict[str, ExperimentSummary] = {}
+    findings: dict[str | None, list[Finding]] = defaultdict(list)  # under None: about the whole run
+    for pair in pairs:
+        name = pair.experiment.name
+        summaries[name] = ExperimentSummary(name, "passed", script=pair.experiment.script)
+        twins = [Pair(pair.experiment, twin) for r in others if (twin := r.counterpart(pair.experiment, run))]
+        findings[name] += _assess(summaries[name], pair, twins, run, baseline, policy, base_policy)
+    for name, finding in _script_findings(run, summaries):
+        findings[name].append(finding)
+    if not summaries:
+        summaries["run"] = ExperimentSummary("run", "error")
+        findings[None].append(Finding("error", "The run holds no script and no experiment."))
+    if not run.shard:
+        findings[None] += _baseline_findings(run, [baseline, *others], info, policy, base_policy)
+        # After a crash, what is missing says nothing about the policy.
+        if run.complete and all(summaries[pair.experiment.name].scored for pair in pairs):
+            for concerned, finding in _policy_findings(pairs, policy, base_policy):
+                findings[concerned].append(finding)
+    findings[next(iter(summaries))][:0] = findings[None]
+    for name, summary in summaries.items():
+        _conclude(summary, findings[name], accepted)
+    experiments = list(summaries.values())
+    return Summary(
+        format=SUMMARY_FORMAT,
+        status=_status(any(e.has_error for e in experiments), any(e.has_regression for e in experiments)),
+        experiments=experiments,
+        created_at=run.created_at,
+        commit=run.git.commit if run.git else None,
+        baseline=replace(info, created_at=None) if info.created_at == UNDATED else info,
+        shard=run.shard,
+        case_text=run.case_text,
+    )
+
+
+def _info(baseline: Run | None) -> BaselineInfo:
+    if baseline is None:
+        return BaselineInfo()
+    commit = baseline.git.commit if baseline.git else None
+    return BaselineInfo("found", "the given run", commit, baseline.created_at, pooled=baseline.pooled)
+
+
+def _assess(
+    summary: ExperimentSummary,
+    pair: Pair,
+    approved: list[Pair],
+    run: Run,
+    baseline: Run | None,
+    policy: Policy,
+    base_policy: Policy | None,
+) -> list[Finding]:
+    own, base = pair.rules(policy), base_policy and pair.rules(base_policy)
+    max_error_rate = min(own.max_error_rate, (base or own).max_error_rate)
+    if run.shard:
+        # Only `merge` sees enough cases to apply a rate or a rule.
+        own, base, max_error_rate = Policy(group_by=own.group_by), None, float(max_error_rate > 0)
+    findings = list(check_cases(summary, pair.experiment, max_error_rate))
+    if not pair.experiment.cases and not run.shard:
+        findings.append(Finding("error", "The experiment has no cases. Check its dataset or `data`."))
+    if baseline and pair.earlier is None:
+        findings.append(Finding("warning", "The baseline has no such experiment, so nothing was compared."))
+    ruling = rule(pair, own, base, approved)
+    _fill(summary, pair, ruling, run, baseline, own)
+    return findings + ruling.findings
+
+
+def _fill(
+    summary: ExperimentSummary, pair: Pair, ruling: Ruling, run: Run, baseline: Run | None, policy: Policy
+) -> None:
+    experiment, deciding = pair.experiment, pair.deciding(policy)
+    outcomes = {suspect.case: suspect.outcome for suspect in ruling.suspects}
+    broken = [key for key, outcome in outcomes.items() if outcome == "broken"]
+    cases = CaseChanges(pair, ruling.metrics, deciding, broken)
+    summary.metrics, summary.suspects = ruling.metrics, ruling.suspects
+    summary.added, summary.removed, summary.edited = pair.added, pair.removed, pair.edited
+    summary.newly_failing, summary.fixed = cases.having("broken", "newly_failing"), cases.having("fixed")
+    cleared = [key for key, outcome in outcomes.items() if outcome == "flaky"]
+    summary.flaky = list(dict.fromkeys(tallies.flaky(pair, deciding) + cleared))
+    summary.trials = max((case.planned for case in experiment.cases.values()), default=run.trials)
+    summary.reruns = sum(len(c.candidate_reruns) + len(c.base_reruns) for c in experiment.cases.values())
+    summary.categories = tallies.categories(pair)
+    summary.pass_k = tallies.pass_k(pair, policy)
+    summary.judge_cost_usd = tallies.judge_cost(experiment)
+    summary.total_cost_usd = tallies.total_cost(experiment)
+    summary.rows = cases.rows(run, baseline)
+    summary.langfuse_url = experiment_url(experiment, pair.earlier)
+    summary.explanation = explain(
+        run,
+        experiment,
+        baseline,
+        pair.earlier,
+        shared=pair.shared,
+        regressed=summary.newly_failing or cases.having("worse"),
+        metrics=ruling.metrics,
+        group_by=policy.group_by,
+    )
+
+
+def _script_findings(run: Run, summaries: dict[str, ExperimentSummary]) -> Iterator[tuple[str, Finding]]:
+    """A script's fate goes to its last experiment. A script with none is added to `summaries`."""
+    for path, script in run.scripts.items():
+        names = {own.position: own.name for own in run.experiments.values() if own.script == path}
+        last = names[max(names)] if names else path
+        summaries.setdefault(last, ExperimentSummary(path, "passed", script=path))
+        findings = list(check_script(summaries[last], script))
+        if not (names or script.regression or any(finding.blocks for finding in findings)):
+            findings.append(Finding("warning", f"`{path}` ran no experiment, so nothing was measured."))
+        yield from ((last, finding) for finding in findings)
+        if (regression := script.regression) and not run.shard:
+            concerned = last if regression.position is None else names.get(regression.position, last)
+            yield concerned, threshold_missed(regression)
+
+
+def _baseline_findings(
+    run: Run, baselines: list[Run | None], info: BaselineInfo, policy: Policy, base_policy: Policy | None
+) -> Iterator[Finding]:
+    policies = [
+        each.for_experiment(name) for each in (policy, base_policy) if each for name in run.experiments
+    ]
+    if info.state == "unavailable" and any(map(gates_on_baseline, policies)):
+        text = "The policy gates against a baseline, which could not be fetched"
+        yield Finding("error", f"{text}: {info.source}" if info.source else f"{text}.")
+    for baseline in filter(None, baselines):
+        matched = {twin.name for own in run.experiments.values() if (twin := baseline.counterpart(own, run))}
+        if gone := [name for name in baseline.experiments if name not in matched]:
+            text = f"This run lacks {count(len(gone), 'experiment')} that the baseline has"
+            yield Finding("warning", f"{text}: {listed(gone)}.")
+
+
+def _policy_findings(
+    pairs: list[Pair], policy: Policy, base_policy: Policy | None
+) -> Iterator[tuple[str | None, Finding]]:
+    own = list(lacking(pairs, policy))
+    for name, thing, hint in own:
+        yield name, Finding("error", f"The run lacks {thing}, which the policy names. {hint}")
+    if base_policy and base_policy != policy:
+        # As a regression it can be accepted: else no pull request could ever retire a score or a case.
+        for name, thing, hint in lacking(pairs, base_policy):
+            if (name, thing, hint) not in own:
+                yield name, Finding("regression", f"{BASE_POLICY}The run lacks {thing}.")
+
+
+def _conclude(summary: ExperimentSummary, findings: list[Finding], accepted: bool) -> None:
+    def texts(kind: str) -> list[str]:
+        return list(dict.fromkeys(finding.text for finding in findings if finding.kind == kind))
+
+    standing = [f for f in findings if f.kind == "threshold" or (f.kind == "regression" and not accepted)]
+    for finding in standing:
+        if finding.metric in summary.metrics:
+            summary.metrics[finding.metric].blocks = True
+    summary.reasons = texts("error") + texts("threshold") + ([] if accepted else texts("regression"))
+    summary.accepted = texts("regression") if accepted else []
+    summary.warnings, summary.notes = texts("warning"), texts("note")
+    summary.has_error, summary.has_regression = bool(texts("error")), bool(standing)
+    summary.baseline_blocks = any(finding.on_baseline for finding in standing)
+    summary.status = _status(summary.has_error, summary.has_regression)
+
+
+def _status(has_error: bool, has_regression: bool) -> Status:
+    return "error" if has_error else "regression" if has_regression else "passed"
