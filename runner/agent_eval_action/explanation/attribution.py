@@ -9,7 +9,7 @@ from agent_eval_action.views import numbers
 
 MAX_PARTS = 12
 MAJOR_SHARE = 0.4  # a part smaller than this is not worth a sentence
-NOUNS = {"cost_usd": "cost", "tokens": "tokens", "latency_s": "time"}
+NOUNS = {"cost_usd": "cost", "tokens": "token use", "latency_s": "time"}
 
 _calls = attrgetter("calls")
 
@@ -72,7 +72,7 @@ def _call_count(before: Ledger, after: Ledger, total: float) -> str:
     step = _largest(_deltas(old, new), total)
     return (
         f"comes from {'more' if total > 0 else 'fewer'} model calls: `{step}` runs "
-        f"{numbers.number(new.get(step, 0))} times a case, from {numbers.number(old.get(step, 0))}"
+        f"{numbers.number(new.get(step, 0))} times a case, {_from(total)} {numbers.number(old.get(step, 0))}"
     )
 
 
@@ -110,13 +110,19 @@ def _larger_calls(before: Ledger, after: Ledger, total: float) -> tuple[float, s
         return by_step[step], f"is in `{step}`"
     prompt = f", a {'longer' if total > 0 else 'shorter'} prompt" if kind == "input" else ""
     label = kind if kind in ("input", "output", "reasoning") else f"`{kind}`"
-    return itemised[kind] or by_step[step], f"is {label} tokens in `{step}`{prompt}: {now} a call, from {was}"
+    return itemised[kind] or by_step[
+        step
+    ], f"is {label} tokens in `{step}`{prompt}: {now} a call, {_from(total)} {was}"
 
 
 def _slower_step(before: Ledger, after: Ledger, total: float) -> tuple[float, str]:
     by_step = _deltas(before.by_step(), after.by_step())
     step = _largest(by_step, total)
     return by_step[step], f"is in `{step}` ({numbers.delta('latency_s', by_step[step])} a case)"
+
+
+def _from(change: float) -> str:
+    return "up from" if change > 0 else "down from"
 
 
 def _deltas(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:

@@ -17,12 +17,16 @@ PHRASES = {
     "reordered": "now call `{tool}` before `{other}`",
     "more": "call `{tool}` more often",
     "fewer": "call `{tool}` less often",
+    # Whichever the tool, for a weaker model that goes wrong everywhere.
+    "no_calls": "no longer call any tool",
+    "any_repeated": "now repeat a tool call",
+    "any_failed": "now get an error from a tool",
 }
 
 
 class Change(NamedTuple):
     kind: str  # a key of PHRASES
-    tool: str
+    tool: str = ""
     other: str = ""
 
 
@@ -52,18 +56,24 @@ def _changes(before: list[Step], after: list[Step]) -> dict[Change, int]:
     for first, second in pairwise(tool for tool in new if tool in old):
         if old[first][0] > old[second][0]:
             found[Change("reordered", first, second)] = new[first][0]
-    return found
+    broad = {
+        "no_calls": not after,
+        "any_repeated": _repeats(after) > _repeats(before),
+        "any_failed": _newly_fails(before, after),
+    }
+    # They start last, so that a change that names its tool is preferred.
+    return found | {Change(kind): len(before) + len(after) for kind, held in broad.items() if held}
 
 
 def _kinds(old: list[Step], new: list[Step]) -> list[str]:
     """How the calls of one tool changed."""
     old_arguments, new_arguments = _arguments(old), _arguments(new)
-    repeats = len(new_arguments) - len(set(new_arguments)) - len(old_arguments) + len(set(old_arguments))
+    repeats = _repeats(new) - _repeats(old)
     holds = {
         "added": not old,
-        "arguments": set(old_arguments) - set(new_arguments) and set(new_arguments) - set(old_arguments),
+        "arguments": old_arguments - new_arguments and new_arguments - old_arguments,
         "repeated": repeats > 0,
-        "failed": any(step.error for step in new) and not any(step.error for step in old),
+        "failed": _newly_fails(old, new),
         "more": 0 < len(old) < len(new) and repeats <= 0,
         "fewer": len(new) < len(old),
     }
@@ -74,8 +84,17 @@ def _outline(calls: list[Step]) -> list[tuple[str, str | None, bool]]:
     return [(step.name, step.arguments_digest, not step.error) for step in calls]
 
 
-def _arguments(calls: list[Step]) -> list[str]:
-    return [step.arguments_digest for step in calls if step.arguments_digest]
+def _arguments(calls: list[Step]) -> set[str]:
+    return {step.arguments_digest for step in calls if step.arguments_digest}
+
+
+def _repeats(calls: list[Step]) -> int:
+    known = [(step.name, step.arguments_digest) for step in calls if step.arguments_digest]
+    return len(known) - len(set(known))
+
+
+def _newly_fails(old: list[Step], new: list[Step]) -> bool:
+    return any(step.error for step in new) and not any(step.error for step in old)
 
 
 def _positions(calls: list[Step]) -> dict[str, list[int]]:

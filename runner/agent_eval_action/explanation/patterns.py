@@ -17,7 +17,7 @@ Pairs = dict[str, tuple[list[Trial], list[Trial]]]  # by case id: the baseline's
 Patterns = dict[Change, dict[str, int]]  # the cases with each change, and the call at which it starts
 
 
-def behaviour_findings(pairs: Pairs, regressed: set[str], adjective: str) -> list[str]:
+def behaviour_findings(pairs: Pairs, regressed: set[str]) -> list[str]:
     """Sentences on the regressed cases first, then on changes across the suite."""
     regressed = regressed & pairs.keys()
     patterns = _beyond_chance(pairs, regressed)
@@ -38,9 +38,9 @@ def behaviour_findings(pairs: Pairs, regressed: set[str], adjective: str) -> lis
             if about_regressed:
                 elsewhere = len(patterns[change]) - len(cases)
                 beside = f" ({elsewhere:,} of the other {others:,})" if others else ""
-                sentence = f"{len(cases):,} of the {len(regressed):,} {adjective} cases {phrase}{beside}."
+                sentence = f"{_some(len(cases), len(regressed))} newly failing cases {phrase}{beside}."
             else:
-                sentence = f"{len(cases):,} of {len(pairs):,} cases {phrase}."
+                sentence = f"{_some(len(cases), len(pairs))} cases {phrase}."
             findings.append(sentence + _companion(change, cases, patterns, pairs))
             explained.update(patterns[change])
     return findings
@@ -93,6 +93,7 @@ def _companion(leader: Change, cases: dict[str, int], patterns: Patterns, pairs:
         change: both
         for change, its_cases in patterns.items()
         if change != leader
+        and change.tool
         and len(both := {case: its_cases[case] for case in cases if case in its_cases})
         >= NEARLY_ALL * len(cases)
     }
@@ -101,6 +102,12 @@ def _companion(leader: Change, cases: dict[str, int], patterns: Patterns, pairs:
     change = min(shared, key=lambda change: _order(change, shared[change]))
     who = "They" if len(shared[change]) == len(cases) else f"{len(shared[change]):,} of them"
     return f" {who} also {_phrase(change, shared[change], pairs).removeprefix('now ')}."
+
+
+def _some(part: int, whole: int) -> str:
+    if part == whole:
+        return "Both" if whole == 2 else f"All {whole:,}"
+    return f"{part:,} of the {whole:,}"
 
 
 def _phrase(change: Change, cases: dict[str, int], pairs: Pairs) -> str:

@@ -1,4 +1,4 @@
-"""The pull-request comment and job summary. The summary may come from a fork, so all of its text is escaped."""
+"""The pull-request comment and job summary. The summary may come from a fork: no text in it is trusted."""
 
 from dataclasses import dataclass
 
