@@ -1,1 +1,1 @@
-"""The Python API under the notebooks: tables, plots and rich display."""
+"""The Python API under the notebooks: load runs, compare them, and show the result."""

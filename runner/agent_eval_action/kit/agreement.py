@@ -1,0 +1,192 @@
+"""The sections of the agreement notebook: can this judge be trusted?"""
+
+from matplotlib.colors import LinearSegmentedColormap
+
+from agent_eval_action.kit import charts, plots
+from agent_eval_action.kit.charts import Chart, chart
+from agent_eval_action.kit.concordance import MAX_LEVELS, Concordance, concordance, describe, disagreeing
+from agent_eval_action.kit.display import Section
+from agent_eval_action.kit.markup import (
+    NOTHING,
+    columns,
+    cut,
+    fold,
+    left_out,
+    note,
+    paragraph,
+    quoted,
+    table,
+    tag,
+)
+from agent_eval_action.kit.ratings import Ratings
+from agent_eval_action.views import numbers
+
+FEW_PAIRS = 30
+# The lowest kappa, and the lowest rank correlation, that earn each word.
+GRADES = (("Strong", 0.6, 0.7, "good"), ("Moderate", 0.4, 0.5, "warn"), ("Weak", -1, -1, "bad"))
+
+
+def overview(ratings: Ratings) -> Section:
+    """The verdict on the agreement, its figures, and each score's own."""
+    rows = [
+        (
+            tag("code", name),
+            answers,
+            f"{count:,}",
+            *(numbers.number(one) for one in spread if ratings.numeric),
+        )
+        for name, answers, count, *spread in describe(ratings).itertuples(index=False)
+    ]
+    header = ["Score", "Answers", "Count", *(["Mean", "Standard deviation"] if ratings.numeric else [])]
+    described = table(header, rows, "llrrr")
+    if len(ratings.names) == 1:
+        hint = note("Set `second` to another score, or `labels` to a file, to see how well they agree.")
+        return Section(tag("h1", f"The score {ratings.names[0]}"), described, hint)
+    found = concordance(ratings)
+    title, reading, tone = _reading(found)
+    figures = {
+        "Cohen's kappa": found.kappa,
+        "Exact agreement": found.exact,
+        "Pearson": found.pearson,
+        "Spearman": found.spearman,
+        "RMSE": found.rmse,
+        "Mean absolute error": found.mae,
+    }
+    tiles = [
+        tag("div", tag("b", f"{value:.3f}".replace("-", numbers.MINUS)), tag("span", name, style="quiet"))
+        for name, value in figures.items()
+        if value is not None
+    ]
+    first, second = ratings.names
+    pairs = f"`{first}` against `{second}`, on the {numbers.count(found.pairs, 'answer')} with both."
+    if found.bias:
+        pairs += f" On average the first is {numbers.number(abs(found.bias))} {'higher' if found.bias > 0 else 'lower'}."
+    banner = tag("div", tag("h1", title), paragraph(reading), note(pairs), style=f"banner {tone}")
+    return Section(banner, tag("div", *tiles, style="tiles"), described)
+
+
+def _reading(found: Concordance) -> tuple[str, str, str]:
+    if not found.pairs:
+        return (
+            "Nothing to compare",
+            "No answer has both scores. Check that the ids are the run's case ids.",
+            "warn",
+        )
+    # Kappa counts a near miss as a miss, and a continuous score has only those.
+    strength = found.spearman if found.kappa is None else found.kappa
+    if strength is None:
+        return (
+            "Agreement cannot be measured",
+            "A score never varies. Rate answers that are good and bad.",
+            "warn",
+        )
+    word, _, _, tone = next(
+        grade for grade in GRADES if strength >= grade[2 if found.kappa is None else 1] or grade[0] == "Weak"
+    )
+    reading = "Spearman's correlation is 0 for unrelated scores and 1 for the same order."
+    if ends := found.kappa_interval:
+        low, high = map(numbers.number, ends)
+        reading = f"Kappa is 0 for chance and 1 for full agreement. Here it lies from {low} to {high} (95%)."
+        if ends[0] <= 0 and word == "Weak":
+            word = "No better than chance"
+    if found.pairs < FEW_PAIRS:
+        return "Too few labels to tell", f"Rate at least {FEW_PAIRS} answers. {reading}", "warn"
+    return word if " " in word else f"{word} agreement", reading, tone
+
+
+def distributions(ratings: Ratings) -> Section:
+    """Each score over all its answers. With two, the matched answers too, which may be no fair sample."""
+    groups = {"All answers": ratings.table}
+    if 0 < len(ratings.matched) < len(ratings.table):
+        groups["Matched answers"] = ratings.matched
+    with chart("How the scores spread", 2.4, len(groups), len(groups)) as (figure, axes):
+        drawn: dict[str, object] = {}
+        for one, (title, rows) in zip(axes, groups.items(), strict=True):
+            drawn |= plots.histogram(
+                one, {name: rows[column].dropna() for name, column in ratings.sides.items()}
+            )
+            one.set(title=title, xlabel="Score" if ratings.numeric else "Category", ylabel="Answers")
+        if drawn:
+            charts.legend(figure, drawn)
+    return Section(figure, title="Distributions")
+
+
+def confusion(ratings: Ratings) -> Section:
+    """One score against the other: a confusion matrix on a short scale, else a point for each answer."""
+    if len(ratings.names) == 1 or ratings.matched.empty:
+        return Section()
+    matrix = concordance(ratings).confusion
+    if matrix is None or len(matrix) > MAX_LEVELS:
+        return Section(_scatter(ratings) if ratings.numeric else None, title="One against the other")
+    levels = [charts.level(level) for level in matrix.index]
+    counts = matrix.to_numpy()
+    with chart("Confusion matrix", 1.6 + 0.38 * len(levels)) as (figure, (axes,)):
+        shades = LinearSegmentedColormap.from_list("blues", ["#f4f8fb", charts.BLUE])
+        places = range(len(levels))
+        axes.pcolormesh(places, places, counts, cmap=shades, vmin=0, edgecolors="white", linewidth=2)
+        for row in places:
+            for column in places:
+                ink = "white" if counts[row, column] > 0.6 * counts.max() else charts.INK
+                weight = "bold" if row == column else "normal"
+                axes.text(
+                    column,
+                    row,
+                    f"{counts[row, column]:,}",
+                    ha="center",
+                    va="center",
+                    color=ink,
+                    weight=weight,
+                    size=11,
+                )
+        axes.set_xticks(places, levels)
+        axes.set_yticks(places, levels)
+        axes.invert_yaxis()
+        axes.set_box_aspect(0.45)
+        axes.spines[:].set_visible(False)
+        axes.set(ylabel=charts.short(ratings.names[0]), xlabel=charts.short(ratings.names[1]))
+    return Section(
+        note("Answers with each pair of ratings. They agree on the diagonal."),
+        figure,
+        title="Confusion matrix",
+    )
+
+
+def _scatter(ratings: Ratings) -> Chart:
+    # Equal points share one larger dot, and rounding bounds how many there are.
+    both = ratings.matched[["second", "first"]]
+    step = (both.to_numpy().max() - both.to_numpy().min()) / 60 or 1
+    dots = (((both - both.min()) / step).round() * step + both.min()).value_counts().reset_index()
+    with chart("One score against the other", 3.6) as (figure, (axes,)):
+        sizes = 15 + 200 * dots["count"] / max(dots["count"].max(), 10)
+        points = axes.scatter(
+            dots["second"], dots["first"], sizes, color=charts.BLUE, alpha=0.45, linewidth=0
+        )
+        ends = [both.to_numpy().min(), both.to_numpy().max()]
+        (line,) = axes.plot(ends, ends, "--", color=charts.GREY, linewidth=1)
+        axes.set(ylabel=charts.short(ratings.names[0]), xlabel=charts.short(ratings.names[1]))
+        axes.grid()
+        charts.legend(figure, {"answers (larger where more)": points, "full agreement": line})
+    return figure
+
+
+def disagreements(ratings: Ratings, limit: int = 15) -> Section:
+    """The answers on which the two differ most."""
+    if len(ratings.names) == 1:
+        return Section()
+    differing = disagreeing(ratings)
+    cards = []
+    for number, row in enumerate(differing.head(limit).to_dict("records")):
+        given = ", ".join(f"{name} {charts.level(row[column])}" for name, column in ratings.sides.items())
+        case = cut(row["case"], 80) + (f", trial {row['trial'] + 1}" if row["trial"] else "")
+        texts = {
+            "Input": row["input"],
+            "Output": row["output"],
+            f"Reason of {ratings.names[0]}": row["reason"],
+        }
+        shown = columns(*((title, quoted(cut(text, 2000))) for title, text in texts.items() if text))
+        cards.append(
+            fold(tag("b", case) + f" {given}", shown or note("No text was stored."), unfolded=number < 3)
+        )
+    return Section(
+        NOTHING.join(cards), left_out(len(differing), limit, "disagreement"), title="Where they differ most"
+    )

@@ -1,0 +1,160 @@
+"""The sections of the cost notebook."""
+
+from collections.abc import Sequence
+
+from agent_eval_action.kit import charts, frames, plots
+from agent_eval_action.kit.api import compare
+from agent_eval_action.kit.charts import Chart, chart
+from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.markup import bullets, cut, left_out, note, paragraph, table, tag
+from agent_eval_action.kit.runs import LoadedRun, Reference
+from agent_eval_action.kit.spending import Bill
+from agent_eval_action.record.model import USAGE_METRICS, as_text
+from agent_eval_action.views import numbers
+
+TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
+
+
+def overview(bills: Sequence[Bill]) -> Section:
+    """Quality, cost and latency of each run."""
+    score = bills[0].score if bills else None
+    rows = [
+        (
+            *(bill.label, f"{bill.summary.scored:,} of {bill.summary.cases:,}"),
+            numbers.number(bill.mean(score)) if score else "",
+            *(numbers.value(name, bill.mean(name)) for name in USAGE_METRICS),
+            numbers.seconds(latency.p95 if (latency := bill.summary.metrics.get("latency_s")) else None),
+            numbers.money(bill.summary.total_cost_usd),
+            numbers.money(bill.summary.judge_cost_usd) if bill.summary.judge_cost_usd is not None else "",
+        )
+        for bill in bills
+    ]
+    judges = "Judges per case" if any(row[-1] for row in rows) else ""
+    header = ["Run", "Cases scored", score or "", *plots.NAMES.values(), "p95 latency", "Total cost", judges]
+    caveats = [
+        f"`{bill.label}`: {cost.note}"
+        for bill in bills
+        if (cost := bill.summary.metrics.get("cost_usd")) and cost.note
+    ]
+    return Section(
+        tag("h1", "Cost and time"),
+        table(header, rows, "l" + "r" * 8) or paragraph("These runs hold no experiment."),
+        bullets(caveats, "quiet"),
+    )
+
+
+def trade_offs(bills: Sequence[Bill]) -> Section:
+    """Quality against cost and against latency, a point for each run."""
+    score = bills[0].score if bills else None
+    rated = [bill for bill in bills if bill.mean(score) is not None]
+    shown = [name for name in TITLES if any(bill.mean(name) is not None for bill in rated)]
+    if not (score and shown and len(rated) > 1):
+        return Section()
+    with chart(f"{score} against cost and latency", 3.1, len(shown), 2) as (figure, axes):
+        drawn = {}
+        for one, metric in zip(axes, shown, strict=True):
+            for number, bill in enumerate(rated):
+                if (spent := bill.mean(metric)) is not None:
+                    look = {
+                        "color": charts.colour(number),
+                        "marker": charts.MARKERS[number % len(charts.MARKERS)],
+                    }
+                    drawn[bill.label] = one.scatter(
+                        spent, bill.mean(score) or 0, s=80, clip_on=False, zorder=3, **look
+                    )
+            one.margins(0.25)
+            one.set_xlim(0, 1.15 * max(bill.mean(metric) or 0 for bill in rated) or 1)
+            one.set(xlabel=charts.unit(metric), ylabel=f"Mean {charts.short(score)}")
+            one.grid()
+        charts.legend(figure, drawn)
+    missing = [
+        f"`{bill.label}` is left out where its {plots.NAMES[metric].lower()} is unknown."
+        for metric in shown
+        for bill in rated
+        if bill.mean(metric) is None
+    ]
+    return Section(figure, bullets(missing, "quiet"), title="Quality against cost and latency")
+
+
+def breakdown(bills: Sequence[Bill], metric: str) -> Section:
+    """The mean `cost_usd` or `latency_s` of a case by step, model and token kind."""
+    parts = {number: found for number, bill in enumerate(bills) if (found := bill.parts(metric))}
+    if not parts:
+        return Section(paragraph("Nothing was recorded to split."), title=TITLES[metric])
+    shown = dict(list(parts.items())[: len(charts.SERIES)])
+    figure = _bars(metric, shown, [bill.label for bill in bills])
+    return Section(figure, left_out(len(parts), len(shown), "run"), title=TITLES[metric])
+
+
+def _bars(metric: str, parts: dict[int, dict[str, dict[str, float]]], labels: list[str]) -> Chart:
+    rows: dict[str, list[str]] = {}
+    for title in next(iter(parts.values())):
+        totals: dict[str, float] = {}
+        for splits in parts.values():
+            totals |= {name: totals.get(name, 0) + size for name, size in splits[title].items()}
+        rows[title] = list(plots.largest(totals, 8))
+    height = 0.8 + max(map(len, rows.values())) * (0.12 + 0.17 * len(parts))
+    with chart(TITLES[metric], height, len(rows), 2) as (figure, axes):
+        drawn = {}
+        thickness = 0.76 / len(parts)
+        for one, (title, names) in zip(axes, rows.items(), strict=True):
+            for place, (number, splits) in enumerate(parts.items()):
+                others = sum(size for name, size in splits[title].items() if name not in names)
+                sizes = [splits[title].get(name, others if name == plots.OTHERS else 0) for name in names]
+                positions = [row - 0.38 + thickness * (place + 0.5) for row in range(len(names))]
+                bars = drawn[labels[number]] = one.barh(
+                    positions, sizes, thickness, color=charts.colour(number)
+                )
+                one.bar_label(
+                    bars, [numbers.value(metric, size) if size else "" for size in sizes], padding=4
+                )
+            charts.name_rows(one, names)
+            one.margins(x=0.3)
+            one.locator_params(axis="x", nbins=4)
+            one.set(title=title, xlabel=f"Mean {plots.PER_CASE[metric]}")
+        charts.legend(figure, drawn)
+    return figure
+
+
+def change(
+    runs: Sequence[LoadedRun], experiment: str | None = None, *, config: Reference | None = None
+) -> Section:
+    """The difference between the first two runs, on the cases that they share."""
+    if len(runs) < 2:
+        return Section()
+    blocks: list[Block] = []
+    for one in compare(runs[0], runs[1], config=config).summary.experiments:
+        for metric, parts in (("cost_usd", one.explanation.cost), ("latency_s", one.explanation.latency)):
+            if parts and experiment in (None, one.name):
+                verdict = one.metrics[metric].verdict.replace("_", " ")
+                heading = (
+                    f"{plots.NAMES[metric]} in {one.name}: {numbers.delta(metric, parts.total)}, {verdict}"
+                )
+                blocks += [tag("h3", heading), plots.attribution(metric, parts)]
+    return Section(*blocks, title=f"From {runs[1].label} to {runs[0].label}")
+
+
+def outliers(bills: Sequence[Bill], limit: int = 10) -> Section:
+    """The first run's dearest and slowest cases."""
+    blocks: list[Block] = []
+    for bill in bills[:1]:
+        means = frames.case_means(bill.experiment)
+        shown = [name for name in (bill.score, *USAGE_METRICS) if name and name in means]
+        for metric, title in (("cost_usd", "Dearest"), ("latency_s", "Slowest")):
+            if metric not in means:
+                continue
+            top = means.nlargest(limit, metric)
+            rows = [
+                (
+                    cut(case, 80),
+                    *(numbers.value(name, top[name][case]) for name in shown),
+                    cut(as_text(bill.experiment.cases[case].input), 70),
+                )
+                for case in top.index
+            ]
+            header = ["Case", *(plots.NAMES.get(name, name) for name in shown), "Input"]
+            blocks += [tag("h3", f"{title} in {bill.label}"), table(header, rows, "l" + "r" * len(shown))]
+            if len(means) > limit and (total := means[metric].sum()):
+                share = numbers.percent(top[metric].sum() / total)
+                blocks.append(note(f"These {limit} of {len(means):,} cases take {share} of the total."))
+    return Section(*blocks, title="Cases that take the most")

@@ -1,0 +1,183 @@
+"""One case across runs and trials."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.explanation.diff import diff_steps
+from agent_eval_action.kit.api import compare
+from agent_eval_action.kit.case_cards import diff_table, score_text
+from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.markup import (
+    NOTHING,
+    badge,
+    columns,
+    cut,
+    left_out,
+    link,
+    note,
+    quoted,
+    table,
+    tag,
+)
+from agent_eval_action.kit.runs import LoadedRun, Reference
+from agent_eval_action.kit.step_tree import step_tree, timeline
+from agent_eval_action.record.model import USAGE_METRICS, Case, Experiment, Trial, as_text
+from agent_eval_action.views import numbers
+
+TEXT_CHARACTERS = 10_000
+MAX_ROWS = 100
+
+
+@dataclass
+class Appearance:
+    """A case in one run."""
+
+    run: LoadedRun
+    experiment: Experiment
+    case: Case
+
+    def attempts(self) -> Iterator[tuple[str, Trial]]:
+        kinds = {
+            "trial": self.case.trials,
+            "re-run": self.case.candidate_reruns,
+            "base re-run": self.case.base_reruns,
+        }
+        for kind, made in kinds.items():
+            for number, trial in enumerate(made, start=1):
+                alone = kind == "trial" and len(made) == 1
+                yield self.run.label if alone else f"{self.run.label}, {kind} {number}", trial
+
+
+def find(
+    runs: Sequence[LoadedRun],
+    case: str | int | None = None,
+    experiment: str | None = None,
+    *,
+    config: Reference | None = None,
+) -> list[Appearance]:
+    """The case in each run that has it. With no id, the first run's worst case."""
+    if case is None:
+        summary = compare(runs[0], runs[1] if len(runs) > 1 else None, config=config).summary
+        wanted = runs[0].experiment(experiment).name if experiment else None
+        ranked = [one for one in summary.experiments if one.rows and wanted in (None, one.name)]
+        if not ranked:
+            raise UserError(f"The run `{runs[0].label}` has no finished case. Choose another run.")
+        worst = min(ranked, key=lambda one: (one.status == "passed", not one.newly_failing))
+        case, experiment = worst.rows[0].id, worst.name
+    case = str(case)
+    for run in runs:
+        searched = [run.experiment(experiment)] if experiment else list(run.record.experiments.values())
+        if holders := [one for one in searched if case in one.cases]:
+            own = holders[0] if len(holders) == 1 else run.experiment()
+            matches = [(other, other.record.counterpart(own, run.record)) for other in runs]
+            return [
+                Appearance(other, one, one.cases[case]) for other, one in matches if one and case in one.cases
+            ]
+    known = [name for one in runs[0].record.experiments.values() for name in one.cases]
+    raise UserError(f"No run has a case `{case}`. {suggest(case, known)}")
+
+
+def overview(found: Sequence[Appearance]) -> Section:
+    """The question, and how each trial did."""
+    first = found[0]
+    attempts = [attempt for appearance in found for attempt in appearance.attempts()]
+    scores = list(dict.fromkeys(name for _, trial in attempts for name in trial.numbers()))[:6]
+    rows = [
+        [
+            label + (" " + badge("crashed", "bad") if trial.crashed else NOTHING),
+            *(numbers.number(trial.numbers()[name]) if name in trial.numbers() else "" for name in scores),
+            *(numbers.value(name, getattr(trial, name)) for name in USAGE_METRICS),
+        ]
+        for label, trial in attempts[:MAX_ROWS]
+    ]
+    given = {
+        "Input": first.case.input,
+        "Expected": first.case.expected,
+        "Metadata": first.case.metadata or None,
+    }
+    edited = len({one.case.digest for one in found} - {None}) > 1
+    return Section(
+        tag("h1", f"Case {cut(first.case.id, 120)}"),
+        note(f"Experiment `{first.experiment.name}`, in {', '.join(f'`{one.run.label}`' for one in found)}."),
+        None if first.run.record.case_text else note("Case text was withheld from this run."),
+        note("The input or expected output differs between the runs. This is the first run's.")
+        if edited
+        else None,
+        columns(*((title, _text(value)) for title, value in given.items() if value is not None)),
+        table(["Run", *scores, "Cost", "Tokens", "Latency"], rows, "l" + "r" * (len(scores) + 3)),
+        left_out(len(attempts), MAX_ROWS, "trial") if attempts else note("No trial of this case finished."),
+    )
+
+
+def differences(found: Sequence[Appearance]) -> Section:
+    """The first run against each of the others. In a single run, its other trials against its first."""
+    firsts = [attempt for appearance in found for attempt in list(appearance.attempts())[:1]]
+    if len(found) > 1:
+        pairs = [(before, firsts[0]) for before in firsts[1:]]
+    else:
+        pairs = [(firsts[0], after) for after in list(found[0].attempts())[1:5]]
+    return Section(
+        *(
+            tag("h3", f"From {was} to {now}")
+            + columns((was, _text(before.output)), (now, _text(after.output)))
+            + diff_table(diff_steps(before.steps, after.steps))
+            for (was, before), (now, after) in pairs
+        ),
+        title="Differences",
+    )
+
+
+def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
+    """Each trial's output, scores with their reasons, timeline and tree of steps."""
+    # Every run gets its first trial in before any gets a second.
+    ranked = [(turn, one, *attempt) for one in found for turn, attempt in enumerate(one.attempts())]
+    shown = sorted(ranked, key=lambda entry: entry[0])[:limit]
+    longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
+    blocks: list[Block] = []
+    for _, appearance, label, trial in shown:
+        project = appearance.experiment.langfuse
+        trace = f"{project.project_url}/traces/{trial.trace_id}" if project and trial.trace_id else None
+        blocks += [
+            tag("h3", label, style="experiment") + link("Open the trace", trace),
+            *(
+                columns(
+                    (
+                        f"Error in {one.source or one.stage}",
+                        _text(one.traceback or f"{one.name}: {one.message}"),
+                    )
+                )
+                for one in trial.failures
+            ),
+            None if trial.crashed else columns(("Output", _text(trial.output))),
+            _scores(trial),
+            timeline(trial.steps, longest),
+            step_tree("Steps", trial.steps) or note(trial.steps_missing or "No steps were recorded."),
+            step_tree("Calls by judges", trial.judge_steps),
+        ]
+    return Section(*blocks, left_out(len(ranked), limit, "trial"), title="Trials")
+
+
+def _scores(trial: Trial) -> Markup:
+    steps = {step.id: step.name for step in trial.steps}
+    rows = [
+        (
+            tag("code", score.name) + (f" on {steps.get(score.step, score.step)}" if score.step else ""),
+            "" if score.kind == "text" else score_text(score.name, score.value),
+            score.source,
+            cut(
+                " ".join(filter(None, [as_text(score.value) if score.kind == "text" else "", score.comment])),
+                2000,
+            ),
+        )
+        for score in trial.scores[:MAX_ROWS]
+    ]
+    return table(["Score", "Value", "By", "Reason"], rows, "lrll") + left_out(
+        len(trial.scores), MAX_ROWS, "score"
+    )
+
+
+def _text(value: object) -> Markup:
+    return quoted(cut(as_text(value), TEXT_CHARACTERS))

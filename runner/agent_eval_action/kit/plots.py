@@ -1,0 +1,148 @@
+"""Charts of one comparison. Each is None where there is nothing to draw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from agent_eval_action.kit import charts
+from agent_eval_action.kit.charts import Chart, chart
+from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
+from agent_eval_action.views import numbers
+
+MAX_DELTAS = 20
+MAX_PANELS = 9
+MAX_PARTS = 6
+MAX_LEVELS = 10
+BINS = 16
+OTHERS = "all others"
+NAMES = {"cost_usd": "Cost per case", "tokens": "Tokens per case", "latency_s": "Latency"}
+PER_CASE = {"cost_usd": "cost per case (USD)", "latency_s": "time per case (s)"}
+
+
+def deltas(experiment: ExperimentSummary) -> Chart | None:
+    """Each change with its interval: scores in their own units, usage in percent."""
+    metrics = experiment.metrics.items()
+    scores = {name: m for name, m in metrics if m.kind != "usage" and m.delta is not None}
+    usage = {NAMES.get(name, name): m for name, m in metrics if m.relative is not None}
+    panels = [dict(list(group.items())[:MAX_DELTAS]) for group in (scores, usage) if group]
+    if not panels:
+        return None
+    height = 0.6 + 0.3 * max(map(len, panels))
+    with chart("Changes from the baseline, with intervals", height, len(panels), len(panels)) as (
+        figure,
+        axes,
+    ):
+        drawn: dict[str, object] = {}
+        for one, group in zip(axes, panels, strict=True):
+            drawn |= _intervals(one, group)
+        charts.legend(figure, drawn)
+    return figure
+
+
+def _intervals(axes: Axes, metrics: Mapping[str, Metric]) -> dict[str, object]:
+    drawn: dict[str, object] = {}
+    relative = any(metric.relative is not None for metric in metrics.values())
+    for row, metric in enumerate(metrics.values()):
+        colour, marker = charts.VERDICTS.get(metric.verdict, (charts.GREY, "o"))
+        if ends := metric.relative_interval if relative else metric.interval:
+            axes.plot(ends, [row, row], color=colour, linewidth=2.5, solid_capstyle="round")
+        change = metric.relative if relative else metric.delta
+        label = (
+            metric.verdict.replace("_", " ") if metric.verdict != "untested" else "within noise or untested"
+        )
+        (drawn[label],) = axes.plot([change or 0], [row], marker, color=colour, markersize=8)
+    axes.axvline(0, color=charts.INK, linewidth=0.8, zorder=1)
+    charts.name_rows(axes, list(metrics))
+    axes.set_xlabel("Change in usage (%)" if relative else "Change in mean score")
+    if relative:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return drawn
+
+
+def attribution(metric: str, change: Attribution | None) -> Chart | None:
+    """A change in `cost_usd` or `latency_s`, split in several ways. Each panel adds up to the whole."""
+    if change is None:
+        return None
+    splits = {
+        "By step": change.by_step,
+        "By model": change.by_model,
+        "By token kind": change.by_token_kind,
+        "By cause": change.by_cause,
+    }
+    panels = {title: largest({p.name: p.delta for p in parts}) for title, parts in splits.items() if parts}
+    if not panels:
+        return None
+    sizes = [0, *(size for parts in panels.values() for size in parts.values())]
+    room = 0.3 * (max(sizes) - min(sizes))
+    height = 0.75 + 0.26 * max(map(len, panels.values()))
+    with chart(f"Parts of the change in {PER_CASE[metric]}", height, len(panels), 2) as (figure, axes):
+        for one, (title, parts) in zip(axes, panels.items(), strict=True):
+            colours = [charts.RED if size > 0 else charts.GREEN for size in parts.values()]
+            bars = one.barh(range(len(parts)), list(parts.values()), height=0.6, color=colours)
+            one.bar_label(bars, [numbers.delta(metric, size) for size in parts.values()], padding=4)
+            charts.name_rows(one, list(parts))
+            one.axvline(0, color=charts.INK, linewidth=0.8)
+            one.set(title=title, xlabel=f"Change in {PER_CASE[metric]}")
+            one.set_xlim(min(sizes) - room * 1.3 * (min(sizes) < 0), max(sizes) + room)
+            one.locator_params(axis="x", nbins=4)
+    return figure
+
+
+def largest(parts: Mapping[str, float], limit: int = MAX_PARTS) -> dict[str, float]:
+    """Largest first, with the small ones joined so that the sum stays the same."""
+    ordered = sorted(parts.items(), key=lambda part: -abs(part[1]))
+    if len(ordered) <= limit:
+        return dict(ordered)
+    return {**dict(ordered[: limit - 1]), OTHERS: sum(size for _, size in ordered[limit - 1 :])}
+
+
+def distributions(sides: Mapping[str, pd.DataFrame], metrics: Sequence[str]) -> Chart | None:
+    """How each metric spreads over the cases. `sides` maps a label to a table from `LoadedRun.cases`."""
+    present = [name for name in metrics if any(name in cases for cases in sides.values())][:MAX_PANELS]
+    if not present:
+        return None
+    with chart("How each metric spreads over the cases", 1.9, len(present), 3) as (figure, axes):
+        drawn: dict[str, object] = {}
+        for one, name in zip(axes, present, strict=True):
+            drawn |= histogram(one, {label: cases[name] for label, cases in sides.items() if name in cases})
+            one.set_xlabel(charts.unit(name))
+        if len(drawn) > 1:
+            charts.legend(figure, drawn)
+    return figure
+
+
+def histogram(axes: Axes, series: Mapping[str, "pd.Series[Any]"]) -> dict[str, object]:
+    """Bars side by side on shared bins. Categories, and numbers with few values, get a bar each."""
+    series = {label: values.dropna() for label, values in series.items()}
+    pooled = pd.concat(series.values())
+    if pooled.empty:
+        return {}
+    if pooled.dtype == object or pooled.nunique() <= 5:
+        levels = sorted(pooled.value_counts().index[:MAX_LEVELS])
+        centres, width = np.arange(len(levels), dtype=float), 0.7
+        counts = [
+            values.value_counts().reindex(levels, fill_value=0).to_numpy() for values in series.values()
+        ]
+        axes.set_xticks(centres, [charts.level(level) for level in levels])
+        axes.set_xlim(-0.8, len(levels) - 0.2)
+    else:
+        edges = np.linspace(pooled.min(), pooled.max(), BINS + 1)
+        centres, width = (edges[:-1] + edges[1:]) / 2, 0.9 * (edges[1] - edges[0])
+        counts = [np.histogram(values, edges)[0] for values in series.values()]
+        axes.locator_params(axis="x", nbins=4)
+    drawn: dict[str, object] = {}
+    each = width / len(series)
+    for number, (label, heights) in enumerate(zip(series, counts, strict=True)):
+        # One outline for a whole series draws many times faster than a rectangle for each bar.
+        left = centres - width / 2 + each * number
+        corners = np.column_stack([left, left + each]).ravel()
+        tops = np.column_stack([heights, np.zeros(len(heights))]).ravel()[:-1]
+        drawn[label] = axes.stairs(tops, corners, fill=True, color=charts.colour(number), linewidth=0)
+    axes.set_ylabel("Cases")
+    axes.locator_params(axis="y", nbins=3, integer=True)
+    axes.grid(axis="y")
+    return drawn

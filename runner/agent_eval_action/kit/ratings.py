@@ -1,0 +1,150 @@
+"""Scores from runs and labels from a file, joined by the answer that they rate."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import pandas as pd
+
+from agent_eval_action.datasets.names import snake_case
+from agent_eval_action.datasets.tables import ID_COLUMNS, placed_rows
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.kit.runs import LoadedRun, Reference
+from agent_eval_action.record.model import as_text
+
+Answer = tuple[str, int]  # case and trial
+Given = dict[Answer, list[float | str]]  # several raters may rate one answer
+TRUTHS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
+BLANKS = ("", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null")
+# A decimal comma, unless it could as well part thousands.
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|0,\d+|\d+,(\d{1,2}|\d{4,}))(e[-+]?\d{1,2})?")
+
+
+@dataclass
+class Ratings:
+    names: list[str]  # of the one or two scores
+    # A row for each answer with either score: first, second, case, trial, input, output, reason.
+    table: pd.DataFrame
+    numeric: bool
+
+    @property
+    def sides(self) -> dict[str, str]:
+        """Each score's column, by its name."""
+        return dict(zip(self.names, ("first", "second"), strict=False))
+
+    @property
+    def matched(self) -> pd.DataFrame:
+        return self.table.dropna(subset=list(self.sides.values()))
+
+
+def load_ratings(
+    runs: Sequence[LoadedRun],
+    first: str | None = None,
+    second: str | None = None,
+    *,
+    labels: Reference | None = None,
+    experiment: str | None = None,
+) -> Ratings:
+    """`first` comes from the first source that has that name, `second` from the last. The file is last."""
+    own = runs[0].experiment(experiment)
+    sources: dict[str, dict[str, Given]] = {}
+    texts: dict[Answer, tuple[str, str]] = {}
+    reasons: dict[Answer, dict[str, str]] = defaultdict(dict)
+    for run in runs:
+        scores = sources[run.label] = defaultdict(lambda: defaultdict(list))
+        for case in (run.record.counterpart(own, runs[0].record) or run.experiment()).cases.values():
+            for trial in case.trials:
+                texts.setdefault((case.id, trial.index), (as_text(case.input), as_text(trial.output)))
+                for score in trial.scores:
+                    if score.kind != "text" and score.value is not None:
+                        scores[score.name][case.id, trial.index].append(_rating(score.value))
+                        reasons[case.id, trial.index].setdefault(score.name, score.comment or "")
+    if labels:
+        sources[Path(labels).name] = columns = read_labels(Path(labels), [first or "", second or ""])
+        if not second and len(columns) != 1:
+            raise UserError(
+                f"Set `second` to the column of {labels} to use: {', '.join(columns) or 'it has none'}."
+            )
+        second = second or next(iter(columns))
+    first = first or next((name for scores in sources.values() for name in scores), None)
+    if first is None:
+        raise UserError(f"The run `{runs[0].label}` has no numeric, boolean or categorical score to look at.")
+    chosen = [_pick(first, sources), *([_pick(second, dict(reversed(sources.items())))] if second else [])]
+    names = [first, *([second] if second else [])]
+    if first == second:
+        if chosen[0][0] == chosen[1][0]:
+            raise UserError(f"`first` and `second` are both `{first}` of `{chosen[0][0]}`. Name two scores.")
+        names = [f"{first} ({source})" for source, _ in chosen]
+    numeric = _are_numbers(names, [given for _, given in chosen])
+    answers = list(dict.fromkeys(answer for _, given in chosen for answer in given))
+    table = pd.DataFrame(
+        [(*one, *texts.get(one, ("", "")), reasons[one].get(first, "")) for one in answers],
+        columns=["case", "trial", "input", "output", "reason"],
+    )
+    for column, (_, given) in zip(("first", "second"), chosen, strict=False):
+        values = [_consensus(given[answer], numeric) if answer in given else None for answer in answers]
+        table[column] = pd.Series(values, dtype=float if numeric else object)
+    return Ratings(names, table, numeric)
+
+
+def read_labels(path: Path, expected: Sequence[str] = ()) -> dict[str, Given]:
+    """Each column's labels. Without a `trial` column, they rate the first trial of their case."""
+    columns: dict[str, Given] = defaultdict(lambda: defaultdict(list))
+    for place, row in placed_rows(path, [*ID_COLUMNS, *map(snake_case, filter(None, expected))]):
+        cells = {snake_case(name): as_text(value).strip() for name, value in row.items()}
+        case = next(filter(None, [cells.pop(name, "") for name in ID_COLUMNS]), None)
+        trial = cells.pop("trial", "") or "0"
+        if case is None:
+            raise UserError(f"{path}, {place}: no case id. Give each row one, in a column named `id`.")
+        if not trial.isdecimal():
+            raise UserError(f"{path}, {place}: the trial is {trial!r}. Use a whole number, from 0.")
+        for name, text in cells.items():
+            if text.casefold() not in BLANKS:
+                columns[name][case, int(trial)].append(_rating(text))
+    return columns
+
+
+def _rating(value: float | str) -> float | str:
+    if not isinstance(value, str):
+        return float(value)
+    text = value.strip().casefold().replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+
+
+def _pick(name: str, sources: dict[str, dict[str, Given]]) -> tuple[str, Given]:
+    for source, scores in sources.items():
+        if given := scores.get(name) or scores.get(snake_case(name)):
+            return source, given
+    known = {known for scores in sources.values() for known in scores}
+    raise UserError(f"No score or label is named `{name}`. {suggest(name, known)}")
+
+
+def _are_numbers(names: list[str], sides: list[Given]) -> bool:
+    """Numbers and categories cannot be compared, except for words such as "pass" that stand for 1 and 0."""
+    ratings = [
+        (name, case, value)
+        for name, given in zip(names, sides, strict=True)
+        for (case, _), values in given.items()
+        for value in values
+    ]
+    number = next((rating for rating in ratings if isinstance(rating[2], float)), None)
+    word = next(
+        (rating for rating in ratings if isinstance(rating[2], str) and rating[2] not in TRUTHS), None
+    )
+    if number and word:
+        raise UserError(
+            f"`{word[0]}` is {word[2]!r} for case `{word[1]}`, but `{number[0]}` is a number for case "
+            f"`{number[1]}`. Use numbers (as in 0.5) throughout, or the same categories in both."
+        )
+    return word is None and (number is not None or len(sides) > 1)
+
+
+def _consensus(values: list[float | str], numeric: bool) -> float | str | None:
+    """The raters' mean, or their most common category. A tie gives no label."""
+    if numeric:
+        return fmean(TRUTHS[value] if isinstance(value, str) else value for value in values)
+    (top, votes), *rest = Counter(values).most_common(2)
+    return None if rest and rest[0][1] == votes else top

@@ -1,0 +1,97 @@
+"""Open runs for analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike, fspath
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.kit import frames
+from agent_eval_action.kit.display import Section
+from agent_eval_action.kit.markup import paragraph, table
+from agent_eval_action.pipeline.baseline import load
+from agent_eval_action.record.file import RUN_FILE
+from agent_eval_action.record.model import Experiment, Run
+from agent_eval_action.summary import Summary
+
+Reference = str | PathLike[str]
+
+
+@dataclass
+class LoadedRun:
+    """A run, with its content as DataFrames."""
+
+    label: str  # what tables and charts call it
+    record: Run = field(repr=False)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return frames.trials(self.record)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return frames.scores(self.record)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return frames.steps(self.record)
+
+    def cases(self, experiment: str | None = None) -> pd.DataFrame:
+        """A row for each case of one experiment and a column for each metric."""
+        return frames.case_means(self.experiment(experiment))
+
+    def experiment(self, name: str | None = None) -> Experiment:
+        """The experiment of that name, or the only one."""
+        known = self.record.experiments
+        if not known:
+            raise UserError(f"The run `{self.label}` ended before its first experiment. Choose another run.")
+        if name is None and len(known) > 1:
+            raise UserError(
+                f"`{self.label}` has several experiments. Set `experiment` to one of: {', '.join(known)}."
+            )
+        if name is not None and name not in known:
+            raise UserError(f"`{self.label}` has no experiment `{name}`. {suggest(name, known)}")
+        return next(iter(known.values())) if name is None else known[name]
+
+    def _ipython_display_(self) -> None:
+        rows = [
+            (name, f"{len(one.cases):,}", ", ".join(frames.case_means(one).columns))
+            for name, one in self.record.experiments.items()
+        ]
+        made = paragraph(f"Run `{self.label}`, made {self.record.created_at:%Y-%m-%d %H:%M %Z}.")
+        Section(made, table(["Experiment", "Cases", "Metrics"], rows, "lrl"))._ipython_display_()
+
+
+def load_run(reference: Reference, *, brief: bool = False) -> LoadedRun:
+    """Read an output folder, a run file or `langfuse:EXPERIMENT`. `brief` cuts the text of steps."""
+    name = fspath(reference)
+    record = load(name, brief=brief)
+    if not name.startswith("langfuse:"):
+        path = Path(name).resolve()
+        name = path.parent.name if path.name == RUN_FILE else path.name.removesuffix(".jsonl")
+    return LoadedRun(name, record)
+
+
+def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[LoadedRun]:
+    """Several runs, each with a label of its own."""
+    if not references:
+        raise UserError("`runs` is empty. List at least one output folder or run file.")
+    runs = [load_run(reference, brief=brief) for reference in references]
+    labels = [run.label for run in runs]
+    for number, run in enumerate(runs, start=1):
+        if labels.count(run.label) > 1:
+            run.label = f"{run.label} ({number})"
+    return runs
+
+
+def read_summary(path: Path) -> Summary:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Summary)
+    except (OSError, msgspec.DecodeError) as error:
+        raise UserError(
+            f"Could not read {path} ({error}). Restore it beside its run, or compare afresh without it."
+        ) from None

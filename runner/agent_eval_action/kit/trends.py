@@ -1,0 +1,169 @@
+"""The sections of the trends notebook."""
+
+from collections.abc import Iterator
+from math import nan
+
+from matplotlib.axes import Axes
+
+from agent_eval_action.kit import charts, plots
+from agent_eval_action.kit.charts import chart
+from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.history import History, Point
+from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragraph, sentence, table, tag
+from agent_eval_action.kit.report import TONES, change_of, metric_name, metrics_table
+from agent_eval_action.summary import ExperimentSummary, Metric
+from agent_eval_action.views import numbers
+
+MAX_PANELS = 8
+MAX_ROWS = 100
+NAMED_SHIFTS = 6
+
+
+def latest(history: History) -> Section:
+    """Whether the newest run is within the policy."""
+    oldest, newest = history.points[0], history.points[-1]
+    title = (
+        "✕ The newest run breaches the policy" if newest.breaches else "✓ The newest run is within the policy"
+    )
+    span = f"{numbers.count(len(history.points), 'run')}, from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}."
+    content = tag("h1", title), bullets(newest.reasons), note(span)
+    return Section(tag("div", *content, style="banner bad" if newest.breaches else "banner good"))
+
+
+def over_time(history: History) -> Section:
+    """Each metric run by run, with shifts and breaches marked."""
+    blocks: list[Block] = []
+    experiments = _experiments(history)
+    for name, series in experiments.items():
+        known = [
+            metric
+            for one in reversed(series.values())
+            for metric, m in one.metrics.items()
+            if m.value is not None
+        ]
+        usage = [metric for metric in plots.NAMES if metric in known]
+        scores = [metric for metric in dict.fromkeys(known) if metric not in usage]
+        if not (shown := scores[: MAX_PANELS - len(usage)] + usage):
+            continue
+        with chart(f"The metrics of {name}, run by run", 2.2, len(shown), 2) as (figure, axes):
+            drawn: dict[str, object] = {}
+            for one, metric in zip(axes, shown, strict=True):
+                drawn |= _line(one, history, series, metric)
+            charts.legend(figure, drawn)
+        heading = tag("h3", name, style="experiment") if len(experiments) > 1 else None
+        blocks += [heading, figure, left_out(len(scores + usage), len(shown), "metric")]
+    return Section(*blocks, title="Run by run")
+
+
+def _experiments(history: History) -> dict[str, dict[int, ExperimentSummary]]:
+    """Each experiment by position in the history, under its newest name. Names may hold a date."""
+    series: dict[tuple[str, str], dict[int, ExperimentSummary]] = {}
+    for position, point in enumerate(history.points):
+        scripts = [one.script for one in point.summary.experiments]
+        for one in point.summary.experiments:
+            key = (one.script, one.name if scripts.count(one.script) > 1 else "")
+            series.setdefault(key, {})[position] = one
+    return {found[max(found)].name: found for found in series.values()}
+
+
+def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], name: str) -> dict[str, object]:
+    points = history.points
+    metrics = {at: one.metrics[name] for at, one in series.items() if name in one.metrics}
+    values = {at: metric.value for at, metric in metrics.items() if metric.value is not None}
+    drawn: dict[str, object] = {}
+    heights = [values.get(at, nan) for at in range(len(points))]
+    (drawn["mean of a run"],) = axes.plot(heights, "o-", color=charts.BLUE, markersize=3.5, linewidth=1.3)
+    for at, one in series.items():
+        if one.name in points[at].breaches:
+            drawn["policy breach"] = axes.axvspan(
+                at - 0.5, at + 0.5, color=charts.RED, alpha=0.13, linewidth=0
+            )
+    shifted = [at for at in values if metrics[at].verdict in charts.VERDICTS]
+    for at in shifted:
+        colour, marker = charts.VERDICTS[metrics[at].verdict]
+        (drawn[f"{metrics[at].verdict}, beyond noise"],) = axes.plot(
+            at, values[at], marker, color=colour, markersize=8
+        )
+        if at in shifted[-NAMED_SHIFTS:]:
+            rose = (metrics[at].delta or 0) > 0
+            label = charts.short(points[at].name, 14)
+            axes.annotate(
+                label,
+                (at, values[at]),
+                (0, 8 if rose else -15),
+                textcoords="offset points",
+                ha="center",
+                size=8,
+            )
+    ticks = range(len(points) - 1, -1, -max(1, -(-len(points) // 5)))
+    axes.set_xticks(
+        ticks,
+        [f"{points[at].summary.created_at:%b %d}\n{charts.short(points[at].name, 10)}" for at in ticks],
+        size=8,
+    )
+    axes.set(xlim=(-0.6, len(points) - 0.4), xlabel="Run", title=charts.unit(name), ylabel="Mean")
+    axes.margins(y=0.3)
+    if name in plots.NAMES:
+        axes.set_ylim(0, 1.25 * max(values.values()) or 1)
+    axes.grid(axis="y")
+    return drawn
+
+
+def shifts(history: History) -> Section:
+    """The commits at which a metric moved beyond noise, newest first."""
+    rows = [
+        (
+            *(tag("code", point.name), _day(point), experiment.name, metric_name(name)),
+            *(numbers.value(name, metric.baseline), numbers.value(name, metric.paired_value)),
+            *(change_of(name, metric)[0], badge(metric.verdict, TONES[metric.verdict])),
+        )
+        for point, experiment, name, metric in _shifted(history)
+    ]
+    header = ["Run", "Date", "Experiment", "Metric", "Before", "After", "Change", ""]
+    causes = dict.fromkeys(
+        f"At `{point.name}`: {finding}"
+        for point, experiment, *_ in _shifted(history)
+        for finding in experiment.explanation.findings[:1]
+    )
+    return Section(
+        table(header, rows[:MAX_ROWS], "lrllrrrl")
+        or paragraph("No metric moved beyond noise from one run to the next."),
+        left_out(len(rows), MAX_ROWS, "shift"),
+        bullets(list(causes)[:20]),
+        title="Shifts",
+    )
+
+
+def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, Metric]]:
+    for point in reversed(history.points):
+        for experiment in point.summary.experiments:
+            for name, metric in experiment.metrics.items():
+                if metric.verdict in TONES:
+                    yield point, experiment, name, metric
+
+
+def breaches(history: History) -> Section:
+    """The runs that did not pass, newest first."""
+    rows = [
+        (tag("code", point.name), _day(point), sentence(reason))
+        for point in reversed(history.points)
+        for reason in point.reasons
+    ]
+    listed = table(["Run", "Date", "Reason"], rows[:MAX_ROWS], "lrl")
+    return Section(listed, left_out(len(rows), MAX_ROWS, "reason"), title="Breaches")
+
+
+def drift(history: History) -> Section:
+    """The newest run against the oldest, which shows what crept in by steps too small to see."""
+    if history.drift is None:
+        return Section()
+    experiments = history.drift.experiments
+    return Section(
+        note("The newest run, with the oldest complete run as its baseline."),
+        *(tag("h3", one.name if len(experiments) > 1 else "") + metrics_table(one) for one in experiments),
+        title="Over the whole period",
+    )
+
+
+def _day(point: Point) -> str:
+    return f"{point.summary.created_at:%Y-%m-%d}"

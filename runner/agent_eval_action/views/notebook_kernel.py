@@ -1,0 +1,70 @@
+"""Our own Jupyter kernel, whichever one a notebook names and whichever are installed."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+
+from agent_eval_action.errors import UserError
+
+START_TIMEOUT_S = 180
+COMMAND = [
+    *(sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"),
+    "--IPKernelApp.ignore_cwd=True",
+    "--HistoryManager.enabled=False",
+    "--InteractiveShell.colors=nocolor",
+    "--IPKernelApp.code_to_run=__import__('importlib').import_module('agent_eval_action.kit.warm').warm_up()",
+]
+
+
+class OwnKernelManager(AsyncKernelManager):
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        return KernelSpec(argv=COMMAND, language="python")
+
+
+class Kernel:
+    """It keeps its files in the working directory, and exits by itself once this process has gone."""
+
+    client: AsyncKernelClient
+
+    def __init__(self) -> None:
+        # Socket files have no port for a parallel run to take first. Windows has only ports.
+        address = {} if sys.platform == "win32" else {"transport": "ipc", "ip": "kernel"}
+        self.manager = OwnKernelManager(connection_file=str(Path("kernel.json").resolve()), **address)
+
+    def start(self) -> None:
+        # An empty profile keeps the user's IPython start-up files out.
+        environment = {**os.environ, "IPYTHONDIR": str(Path.cwd())}
+        run_sync(self.manager.start_kernel)(
+            env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+
+    def connect(self) -> None:
+        self.client = self.manager.client()
+        self.client.allow_stdin = False
+        self.client.start_channels()
+        try:
+            run_sync(self.client.wait_for_ready)(timeout=START_TIMEOUT_S)
+        except RuntimeError as error:
+            raise UserError(
+                f"The notebook's kernel did not start ({error}). "
+                "Reinstall agent-eval-action, or pass --no-notebook."
+            ) from None
+
+    def enter(self, folder: Path, importable: list[Path]) -> None:
+        """Move to the output folder. The team's modules come last on the path, where they hide nothing."""
+        self.client.execute(
+            f"__import__('os').chdir({str(folder)!r}); "
+            f"__import__('sys').path.extend({[str(path) for path in importable]!r})",
+            silent=True,
+        )
+
+    def kill(self) -> None:
+        if process := getattr(self.manager.provisioner, "process", None):
+            process.kill()
