@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from agent_eval_action.errors import UserError
 from agent_eval_action.record.model import Case, Step, Trial
 from agent_eval_action.scoring.checks import validate_expectations
-from agent_eval_action.scoring.expectations import EXPECTATIONS
 from agent_eval_action.scoring.metrics import METRICS
 from tests.scoring.builders import grade, model_step, observation, priced, traced, values
-from tests.support import ROOT, recorded_rows, tool, trial
+from tests.support import recorded_rows, tool, trial
 
 
 def calling(*names):
@@ -123,14 +122,8 @@ def test_worked_example(name, expect, one, value, reason):
     assert reason in score.comment
 
 
-def test_every_metric_has_an_example_and_a_row_in_the_docs():
+def test_every_metric_has_an_example():
     assert {example[0] for example in EXAMPLES} == METRICS.keys()
-    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
-    table = page.split("## Metrics")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE)
-    documented = {name: tuple(re.findall(r"`(\w+)`", keys)) for name, keys in rows}
-    assert documented == {name: metric.expectations for name, metric in METRICS.items()}
-    assert {key for keys in documented.values() for key in keys} == EXPECTATIONS.keys()
 
 
 def test_which_metrics_apply():

@@ -57,7 +57,9 @@ def judged(base_url, rules=""):
     declared = (
         f'[judges.judge_correctness]\nmodel = "smol"\nbase_url = "{base_url}"\ntimeout_s = 240\n{rules}'
     )
-    with closing(Judges(policy(declared), Prices({"smol": {"input": 1, "output": 1}}, AT))) as judges:
+    with closing(
+        Judges(policy(declared), Prices({"smol": dict.fromkeys(("input", "cache_read", "output"), 1)}, AT))
+    ) as judges:
         grades = [future.result() for future in [judges.submit(CASE, Trial(output=text)) for text in ANSWERS]]
     for one in grades:
         print(one.scores, one.failures)

@@ -8,6 +8,7 @@ from agent_eval_action.record.model import Case, Failure, Grades, Score, Trial
 from agent_eval_action.scoring.expectations import expectations_of, validate_expectations
 from agent_eval_action.scoring.matching import Result, Unscorable, match, problem_with
 from agent_eval_action.scoring.metrics import METRICS, Context
+from agent_eval_action.scoring.steps import span_id
 from agent_eval_action.scoring.targets import targeted, validate_target
 from agent_eval_action.scoring.text import CUT, answer_of
 
@@ -88,7 +89,7 @@ def _declared(name: str, declared: Check, case: Case, context: Context) -> Itera
         passed, reason = match(declared.kind, step.output, wanted, ignore_case=declared.ignore_case)
         if not passed and CUT in (step.output or ""):
             raise Unscorable(f"The output of `{step.name}` is too long to be stored whole.")
-        yield _score(name, (passed, f"the output of `{step.name}` {reason}"), step.id)
+        yield _score(name, (passed, f"the output of `{step.name}` {reason}"), span_id(step))
 
 
 def _score(name: str, result: Result, step: str | None = None) -> Score:

@@ -76,7 +76,7 @@ class Judges:
             step.id = f"{STEP_ID}{number}"
         # The mean over the steps that happened to be judged would pass for the whole trial's.
         scores = [score for part in parts for score in part.scores if score.name not in failures]
-        return Grades(scores, list(failures.values()), steps, self._prices.total(earlier + steps)[1])
+        return Grades(scores, list(failures.values()), steps, self._prices.whole_cost(earlier + steps))
 
 
 class _Judge:

@@ -10,7 +10,7 @@ from agent_eval_action.record.model import Step, Trial, as_text
 from agent_eval_action.scoring.expectations import ANSWER_CHECKS
 from agent_eval_action.scoring.matching import Result, Unscorable, folded, match, same
 from agent_eval_action.scoring.repeats import split_arguments
-from agent_eval_action.scoring.steps import REPORTED
+from agent_eval_action.scoring.steps import span_id
 from agent_eval_action.scoring.text import CUT, answer_of, parsed
 from agent_eval_action.scoring.usage import as_count
 
@@ -26,7 +26,7 @@ class Context:
     @property
     def steps(self) -> list[Step]:
         steps = self.trial.steps
-        if self.trial.steps_missing and not any(step.id.startswith(REPORTED) for step in steps):
+        if self.trial.steps_missing and all(map(span_id, steps)):
             raise Unscorable(f"The steps are incomplete: {self.trial.steps_missing}")
         return steps
 
@@ -102,7 +102,7 @@ def _called_with(calls: list[Step], name: str, wanted: dict[str, Any]) -> bool:
             for key, value in wanted.items()
         ):
             return True
-    if any(call.arguments_digest is None or CUT in (call.input or "") for call in calls):
+    if any(not call.arguments_digest or call.input is None or CUT in call.input for call in calls):
         raise Unscorable(f"The arguments of `{name}` were not recorded, or were masked or cut.")
     return False
 
@@ -133,9 +133,13 @@ def tool_error_budget(context: Context) -> Result:
 def max_steps(context: Context) -> Result:
     output = context.trial.output
     stated = as_count(output.get("steps")) if isinstance(output, dict) else None
-    traced = any(_is_call(step) and not step.id.startswith(REPORTED) for step in context.trial.steps)
-    count = sum(map(_is_call, context.steps)) if traced or stated is None else stated
+    count = sum(map(_is_call, context.steps)) if stated is None or is_traced(context.trial) else stated
     return _within(count, context.expect["max_steps"], "{:g} steps")
+
+
+def is_traced(trial: Trial) -> bool:
+    """Spans show its calls, so whatever its output says about them does not count."""
+    return any(_is_call(step) and span_id(step) for step in trial.steps)
 
 
 def _is_call(step: Step) -> bool:
@@ -205,7 +209,8 @@ def _listed(lead: str, names: Iterable[str]) -> str:
 class Metric:
     compute: Callable[[Context], Result | None]
     expectations: tuple[str, ...] = ()  # it applies where one of these is given; with none, always
-    reads: Literal["output", "step_text"] | None = None  # text that a stored run may lack
+    # What it needs that a stored run may lack.
+    reads: Literal["output", "step_text", "step_count", "totals", "calls"] = "calls"
 
 
 METRICS = {
@@ -218,11 +223,11 @@ METRICS = {
     "no_redundant_calls": Metric(no_redundant_calls),
     "no_tool_errors": Metric(no_tool_errors),
     "tool_error_budget": Metric(tool_error_budget, ("max_tool_errors",)),
-    "max_steps": Metric(max_steps, ("max_steps",)),
+    "max_steps": Metric(max_steps, ("max_steps",), "step_count"),
     "keyword_hit": Metric(keyword_hit, ("keywords",), "output"),
     "not_empty": Metric(not_empty, (), "output"),
-    "token_budget": Metric(token_budget, ("max_tokens",)),
-    "cost_budget": Metric(cost_budget, ("max_cost_usd",)),
-    "latency_budget": Metric(latency_budget, ("max_latency_s",)),
+    "token_budget": Metric(token_budget, ("max_tokens",), "totals"),
+    "cost_budget": Metric(cost_budget, ("max_cost_usd",), "totals"),
+    "latency_budget": Metric(latency_budget, ("max_latency_s",), "totals"),
     **{key: Metric(partial(_answer_check, key), (key,), "output") for key in ANSWER_CHECKS},
 }

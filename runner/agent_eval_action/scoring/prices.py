@@ -33,7 +33,12 @@ class Prices:
                         self.price_judges(trial)
 
     def price_judges(self, trial: Trial) -> None:
-        trial.judge_cost_usd = self.total(trial.judge_steps)[1]
+        trial.judge_cost_usd = self.whole_cost(trial.judge_steps)
+
+    def whole_cost(self, steps: list[Step]) -> float | None:
+        """For a figure that has no note beside it: a partial cost would pass for the whole."""
+        _, dollars, note = self.total(steps)
+        return None if note else dollars
 
     def total(self, steps: list[Step]) -> tuple[int | None, float | None, str | None]:
         """Price the steps. Returns their tokens, their cost, and why that cost is unknown or partial."""

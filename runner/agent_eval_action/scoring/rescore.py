@@ -15,7 +15,7 @@ from agent_eval_action.scoring import rubrics
 from agent_eval_action.scoring.checks import applicable, check, named_metrics, scored_by_script
 from agent_eval_action.scoring.expectations import expectations_of
 from agent_eval_action.scoring.judges import STEP_ID, Judges
-from agent_eval_action.scoring.metrics import METRICS
+from agent_eval_action.scoring.metrics import METRICS, is_traced
 from agent_eval_action.scoring.prices import Prices
 
 NOT_STORED = "The text that this score needs was masked, withheld or not JSON. Run the agent again."
@@ -43,15 +43,18 @@ def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None
     for case, source in _with_sources(run, like):
         before, after = expectations_of(case), expectations_of(source)
         stale = changed | {name for name in METRICS if _inputs(name, before) != _inputs(name, after)}
-        if before != after:
+        if not run.case_text:
+            stale = changed  # what was expected then is not on record, and most likely has not changed
+        elif before != after:
             case.metadata = {**case.metadata, "expect": source.metadata.get("expect")}
+            case.text_faithful &= source.text_faithful
         for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns):
             old = {score.name for score in trial.scores if score.source in ("check", "judge")}
             blind = _blind(run, case, source, trial, policy, old)
             unchanged_judges = old & policy.judges.keys() if like else set()
             kept = (blind | unchanged_judges) - stale
             _clear(trial, kept)
-            grades = check(replace(case, text_faithful=source.text_faithful), trial, policy, without=blind)
+            grades = check(replace(source, expected=case.expected), trial, policy, without=blind)
             if like is None and not trial.crashed:
                 lost = (blind & stale) - scored_by_script(trial)
                 grades.failures += [_not_stored(name, policy) for name in sorted(lost)]
@@ -74,7 +77,7 @@ def _grader_digests(policy: Policy) -> dict[str, str]:
 def _with_sources(run: Run, like: Run | None) -> Iterator[tuple[Case, Case]]:
     """Each case, with the case whose expectations it should be scored by."""
     newer: dict[str, dict[str, Case]] = {}
-    for experiment in like.experiments.values() if like else ():
+    for experiment in like.experiments.values() if like and like.case_text else ():
         if like and (own := run.counterpart(experiment, like)):
             newer[own.name] = experiment.cases
     for name, experiment in run.experiments.items():
@@ -89,10 +92,18 @@ def _inputs(name: str, expect: dict[str, Any] | None) -> list[Any]:
 
 def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old: set[str]) -> set[str]:
     """The graders that would not see in the file what they see in a live run."""
+    has_output = trial.output_faithful and run.case_text
     has_steps = run.step_text and run.case_text
-    has = {"output": trial.output_faithful and run.case_text, "step_text": has_steps, None: True}
+    has_calls = run.case_text or bool(trial.steps)  # an approved file holds no steps
+    has = {
+        "output": has_output,
+        "calls": has_calls,
+        "totals": has_calls,
+        "step_count": has_output or is_traced(trial),
+        "step_text": has_steps and (has_output or is_traced(trial)),
+    }
     names = set().union(*applicable(source, policy))
-    if not run.case_text and not source.text_faithful:
+    if source is case and not run.case_text:
         names |= old & METRICS.keys()  # their expectations were withheld too
     blind = set()
     for name in names:

@@ -6,6 +6,7 @@ from typing import Any
 
 from agent_eval_action.policy import Judge
 from agent_eval_action.record.model import Case, Step, Trial, as_text
+from agent_eval_action.scoring.steps import span_id
 from agent_eval_action.scoring.targets import targeted
 from agent_eval_action.scoring.text import answer_of, cut, parsed
 
@@ -82,7 +83,7 @@ def materials(name: str, judge: Judge, case: Case, trial: Trial) -> list[tuple[s
         shared["expected_output"] = _field(case.expected)
     if judge.steps:
         return [
-            (step.id, as_text({**shared, "step": _step(step, MAX_FIELD_CHARACTERS)}))
+            (span_id(step), as_text({**shared, "step": _step(step, MAX_FIELD_CHARACTERS)}))
             for step in targeted(trial.steps, judge.steps)
         ]
     if kind == "trajectory":

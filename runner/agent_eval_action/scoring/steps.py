@@ -28,6 +28,11 @@ def read_steps(spans: list[Span], start_ns: int, output: Any) -> tuple[list[Step
     return agent, judge
 
 
+def span_id(step: Step) -> str | None:
+    """The observation that a score of this step attaches to, if there is one."""
+    return None if step.id.startswith(REPORTED) else step.id
+
+
 def _from_spans(spans: list[Span], start_ns: int) -> list[Step]:
     if not spans:
         return []
