@@ -186,6 +186,9 @@ def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any
             session.channel.send(
                 "score", score=session.masks.score(score), trace_id=arguments.get("trace_id")
             )
+    elif experiment_id := arguments.get("dataset_run_id"):
+        # A resumed script works its run scores out again; with a fixed id, Langfuse keeps one of each.
+        arguments["score_id"] = digest([experiment_id.encode(), str(arguments["name"]).encode()])
     of_a_trial = recording or (current.role == "sdk" and arguments.get("trace_id"))
     if not is_offline(client) and (of_a_trial or not session.partial):
         sdk(client, **arguments)

@@ -1,5 +1,6 @@
 """`run.jsonl`: a journal that is appended to as a run goes, and folded into a `Run` when read."""
 
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -190,16 +191,17 @@ class Journal:
 
     def __init__(self, run: Run, path: Path) -> None:
         self.run = run
-        self.path = path
+        self._lock = threading.Lock()  # judges finish on other threads
         self._file: BinaryIO = path.open("r+b")
         self._file.truncate(sum(len(line) for line in self._file if line.endswith(b"\n")))
         self._file.seek(0, 2)
 
     def append(self, *lines: AnyLine) -> None:
-        self._file.writelines(_encode(line) + b"\n" for line in lines)
-        self._file.flush()
-        for line in lines:
-            apply(self.run, line)
+        with self._lock:
+            self._file.write(b"".join(_encode(line) + b"\n" for line in lines))
+            self._file.flush()
+            for line in lines:
+                apply(self.run, line)
 
     def close(self) -> None:
         self._file.close()

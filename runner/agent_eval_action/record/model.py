@@ -188,10 +188,13 @@ class Git(Record):
 class Run(Record):
     id: str
     created_at: datetime
+    label: str = ""  # ends the names that we give runs in Langfuse; the shards of one run share it
     git: Git | None = None
     code: str = ""  # digest of the commit, uncommitted changes and the scripts
     graders: str = ""  # digest of the policy's checks and judges
     metadata: dict[str, str] = {}
+    dataset: Dataset | None = None  # the one handed to the scripts as `context.data`
+    prices: dict[str, dict[str, float]] = {}  # the policy's
     trials: int = 1
     shard: tuple[int, int] | None = None  # (I, N); a shard holds only its own cases
     case_text: bool = True  # False where inputs, outputs and comments were withheld

@@ -1,0 +1,180 @@
+"""The commands that give a verdict: run, compare, merge and score; and approve, which keeps one."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.pipeline import run as running
+from agent_eval_action.pipeline import stored
+from agent_eval_action.pipeline.baseline import load
+from agent_eval_action.pipeline.request import Outcome, Request
+from agent_eval_action.policy import load_policy
+from agent_eval_action.record.approved import approved_text, is_approved
+from agent_eval_action.summary import EXIT_CODES
+from agent_eval_action.views.terminal import render_terminal
+
+APPROVED_FILE = "agent-eval-baseline.json"
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+AMOUNT = click.FloatRange(min=0, min_open=True)
+
+config_option = click.option(
+    "--config", type=PATH, metavar="FILE", help="The policy [default: agent-eval.toml]."
+)
+python_option = click.option(
+    "--python", metavar="EXE", help="Runs the scripts [default: the active virtual environment's, else ours]."
+)
+
+
+def verdict_options(command: Callable[..., int]) -> Callable[..., int]:
+    options = [
+        click.option(
+            "--out",
+            type=PATH,
+            metavar="DIR",
+            help="The output folder [default: a new one in .agent-eval/runs].",
+        ),
+        click.option(
+            "--baseline",
+            multiple=True,
+            metavar="RUN",
+            help="A run, an approved file, git:REF, langfuse:EXPERIMENT or none. Repeat to pool runs.",
+        ),
+        config_option,
+        click.option("--notebook/--no-notebook", default=True, help="Execute the report."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _shard(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)) or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter("write it as I/N, with I from 1 to N, as in 2/4.")
+    return int(match[1]), int(match[2])
+
+
+def _request(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) -> Request:
+    return Request(paths=list(paths), baseline=list(baseline), **options)
+
+
+def show(outcome: Outcome) -> int:
+    """Print the verdict and where the files are. Gives the exit code."""
+    width = min(shutil.get_terminal_size().columns, 110)
+    click.echo("\n" + render_terminal(outcome.summary, width=width, colour=wants_colour()).rstrip())
+    report = outcome.folder / "report.html"
+    click.echo(f"\nReport: {report}" if report.exists() else f"\nFiles: {outcome.folder}")
+    return EXIT_CODES[outcome.summary.status]
+
+
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="PATH...")
+@verdict_options
+@click.option(
+    "--dataset", metavar="NAME_OR_FILE", help="A Langfuse dataset, or a CSV, JSON, JSONL or YAML file."
+)
+@click.option("--dataset-version", metavar="TIME", help="The Langfuse dataset as it stood then.")
+@click.option("--trials", type=COUNT, metavar="K", help="Run each case K times.")
+@click.option(
+    "--max-concurrency", type=COUNT, metavar="N", help="Cases at once. Above 1, sync code runs in threads."
+)
+@click.option("--max-spend-usd", type=AMOUNT, metavar="USD", help="Start no more cases after spending this.")
+@click.option("--max-cases-per-minute", type=AMOUNT, metavar="N", help="Start cases no faster than this.")
+@python_option
+@click.option("--shard", callback=_shard, metavar="I/N", help="Run one part of the cases, for `merge`.")
+@click.option(
+    "--resume", is_flag=True, help="Continue the run in --out, or else the latest of these scripts."
+)
+def run(**options: Any) -> int:
+    """Run experiment scripts, compare and gate.
+
+    PATH is a file, a folder or a glob. With none, the policy's [agent] is run. Without --baseline, a
+    local run is compared with the last one that passed.
+
+    \b
+    Example:
+      agent-eval run evals/ --baseline git:main
+    """
+    return show(running.run(_request(**options)))
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@verdict_options
+def compare(path: str, **options: Any) -> int:
+    """Compare and gate a stored run.
+
+    \b
+    Example:
+      agent-eval compare runs/new --baseline runs/old
+    """
+    return show(stored.compare(_request((path,), **options)))
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="RUN...")
+@verdict_options
+@python_option
+def merge(**options: Any) -> int:
+    """Join shards into one verdict.
+
+    Each script is replayed, so that its run evaluators and RegressionError see every case. The agent
+    is not called.
+
+    \b
+    Example:
+      agent-eval merge shards/* --baseline runs/main
+    """
+    return show(stored.merge(_request(**options)))
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@verdict_options
+def score(path: str, **options: Any) -> int:
+    """Score a stored run again, without the agent.
+
+    The policy's checks and judges and the built-in metrics are worked out anew, into a new folder.
+
+    \b
+    Example:
+      agent-eval score runs/new --out runs/rescored
+    """
+    return show(stored.compare(_request((path,), **options), score_again=True))
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@click.option(
+    "--out", type=PATH, metavar="FILE", help=f"[default: the policy's `baseline`, else {APPROVED_FILE}]"
+)
+@config_option
+def approve(path: str, out: Path | None, config: Path | None) -> None:
+    """Write a run's scores to a baseline file to commit.
+
+    \b
+    Example:
+      agent-eval approve runs/new
+    """
+    in_policy = load_policy(config).baseline
+    out = out or Path(in_policy or APPROVED_FILE)
+    if out.exists() and not (out.is_file() and is_approved(out)):
+        raise UserError(f"{out} exists and is no approved baseline. Name another file with --out.")
+    text = approved_text(load(path, brief=True))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, encoding="utf-8", newline="\n")
+    setting = "" if in_policy else f', with `baseline = "{out.as_posix()}"` in agent-eval.toml'
+    click.echo(f"Wrote {out}. Commit it{setting}.")

@@ -1,0 +1,69 @@
+"""Finds the baseline that a request names, and makes it comparable with the run."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agent_eval_action.comparison.pooling import alike, pool
+from agent_eval_action.errors import UserError
+from agent_eval_action.pipeline.request import Baseline
+from agent_eval_action.policy import Policy
+from agent_eval_action.record.approved import is_approved, read_approved
+from agent_eval_action.record.file import read_run
+from agent_eval_action.record.model import Run
+from agent_eval_action.scoring.prices import Prices
+from agent_eval_action.scoring.rescore import graders_digest, needs_rescoring, rescore
+from agent_eval_action.summary import BaselineInfo
+
+
+def load(reference: str, *, brief: bool = False, like: Run | None = None) -> Run:
+    """A run from an output folder, a run file, an approved file or `langfuse:EXPERIMENT`."""
+    if reference.startswith("langfuse:"):
+        from agent_eval_action.langfuse.experiments import read_experiment
+
+        return read_experiment(reference.removeprefix("langfuse:"))
+    path = Path(reference)
+    return read_approved(path, like) if names_approved(reference) else read_run(path, brief=brief)
+
+
+def names_approved(reference: str) -> bool:
+    return Path(reference).is_file() and is_approved(Path(reference))
+
+
+def from_references(references: list[str], policy: Policy, like: Run | None = None) -> Baseline:
+    if references == ["none"]:
+        return Baseline(BaselineInfo("off"))
+    # Only checks and judges that the policy declares read the text of steps.
+    brief = not (policy.checks or policy.judges)
+    runs = [load(reference, brief=brief, like=like) for reference in references]
+    for reference, run in zip(references, runs, strict=True):
+        if not run.complete:
+            fix = "Join the shards with `agent-eval merge`." if run.shard else "Finish it with --resume."
+            raise UserError(f"The baseline {reference} is not a complete run. {fix} Or choose another.")
+        if run is not runs[0] and not alike(runs[0], run):
+            raise UserError(
+                f"The baselines {references[0]} and {reference} cannot be pooled: their git tree, dataset, "
+                "graders, models or prompt versions differ. Give only one."
+            )
+    return Baseline(BaselineInfo("found", f"`{references[0]}`"), runs)
+
+
+def prices_for(run: Run, policy: Policy) -> Prices:
+    return Prices({**run.prices, **policy.prices}, run.created_at)
+
+
+def comparable(run: Run, baselines: list[Run], policy: Policy) -> Run:
+    """The baselines as one run, priced and graded like `run`, so that only the agents differ."""
+    baseline = pool(baselines)
+    prices = prices_for(replace(run, prices={**baseline.prices, **run.prices}), policy)
+    prices.price_run(baseline)
+    if graders_digest(policy) == run.graders and needs_rescoring(baseline, run):
+        rescore(baseline, policy, prices, like=run)
+    return baseline
+
+
+def described(info: BaselineInfo, baseline: Run) -> BaselineInfo:
+    commit = info.commit or (baseline.git.commit if baseline.git else None)
+    return replace(
+        info, commit=commit, created_at=info.created_at or baseline.created_at, pooled=baseline.pooled
+    )

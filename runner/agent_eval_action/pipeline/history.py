@@ -1,0 +1,58 @@
+"""Remembers the last complete, passing local run of each script, as the next run's baseline."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.home import HOME, home
+from agent_eval_action.pipeline.request import Baseline, Outcome
+from agent_eval_action.record.file import read_run
+from agent_eval_action.record.model import Run, digest
+from agent_eval_action.summary import BaselineInfo
+
+
+def is_local() -> bool:
+    return not os.environ.get("CI")
+
+
+def remember(outcome: Outcome) -> None:
+    run = outcome.run
+    if not run.complete:
+        return
+    for script in run.scripts:
+        if all(one.status == "passed" for one in outcome.summary.experiments if one.script == script):
+            pointer = home().parent / _pointer(run, script)
+            pointer.parent.mkdir(exist_ok=True)
+            pointer.write_bytes(msgspec.json.encode([str(outcome.folder.resolve()), run.id]))
+
+
+def last_passing(run: Run) -> Baseline:
+    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script))}
+    if not found:
+        return Baseline(BaselineInfo("none", "no earlier local run has passed"))
+    combined = msgspec.structs.replace(
+        min(found.values(), key=lambda earlier: earlier.created_at),
+        scripts={script: earlier.scripts[script] for script, earlier in found.items()},
+        experiments={
+            name: experiment
+            for script, earlier in found.items()
+            for name, experiment in earlier.experiments.items()
+            if experiment.script == script
+        },
+    )
+    return Baseline(BaselineInfo("found", "the last passing local run"), [combined])
+
+
+def _pointer(run: Run, script: str) -> Path:
+    return HOME / "last-passing" / digest([script, run.dataset and run.dataset.name])
+
+
+def _recall(run: Run, script: str) -> Run | None:
+    try:
+        folder, run_id = msgspec.json.decode(_pointer(run, script).read_bytes())
+        earlier = read_run(Path(folder), brief=not run.graders)
+    except (OSError, ValueError, UserError):
+        return None  # people delete old runs
+    return earlier if earlier.id == run_id != run.id else None

@@ -1,0 +1,105 @@
+"""The main job: run scripts, compare, gate, and write everything."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.execution.plans import Measure
+from agent_eval_action.git import fetch_commit
+from agent_eval_action.home import HOME
+from agent_eval_action.pipeline import history, setup
+from agent_eval_action.pipeline.baseline import from_references, names_approved
+from agent_eval_action.pipeline.gate import Gate
+from agent_eval_action.pipeline.outputs import command_for, warm_report, write_outputs
+from agent_eval_action.pipeline.request import Baseline, Outcome, Request
+from agent_eval_action.pipeline.runner import bench_for, measure
+from agent_eval_action.pipeline.settle import BASE_JOURNAL, Settler
+from agent_eval_action.policy import Policy
+from agent_eval_action.record.file import RUN_FILE, Journal, read_run, write_run
+from agent_eval_action.record.model import Run
+from agent_eval_action.summary import BaselineInfo
+
+# What must be equal for stored trials to stand in for new ones, and how to say so.
+SAME_TO_RESUME = {
+    "code": "other code",
+    "dataset": "another dataset",
+    "trials": "another number of trials",
+    "shard": "another shard",
+    "graders": "other checks or judges",
+    "case_text": "another `case_text` setting",
+}
+
+
+def run(request: Request) -> Outcome:
+    policy = setup.policy_for(request)
+    scripts = setup.scripts_for(request, policy)
+    launcher = setup.launcher_for(request, policy)
+    record = setup.new_run(request, policy, launcher, scripts)
+    folder = _folder_to_resume(request, record) if request.resume else setup.new_folder(request)
+    resuming = request.resume and (folder / RUN_FILE).exists()
+    if resuming:
+        record = _to_resume(folder, record)
+    find_baseline = _baseline_finder(request, policy, record)
+    gate = Gate(request, policy)
+
+    with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
+        if not resuming:
+            write_run(record, folder / RUN_FILE)
+        with closing(Journal(record, folder / RUN_FILE)) as journal:
+            settler = Settler(journal, launcher, bench, gate, folder, request.base_commit)
+            measure(journal, launcher, bench, Measure(journal, policy))
+            gate.use(record, find_baseline(settler))
+            summary = gate.conclude(record, settler.settle())
+        summary.command = command_for(record, request)
+        outcome = Outcome(folder, record, summary)
+        write_outputs(outcome, gate.baseline, None if bench.limits.cancelled else report)
+    if gate.info.state != "unavailable":
+        (folder / BASE_JOURNAL).unlink(missing_ok=True)
+    if history.is_local():
+        history.remember(outcome)
+    return outcome
+
+
+def _baseline_finder(request: Request, policy: Policy, record: Run) -> Callable[[Settler], Baseline]:
+    """Does now what may fail on a typing mistake, before any agent call. The rest waits for the run."""
+    named = request.baseline
+    if record.shard or named == ["none"]:
+        return lambda settler: Baseline(BaselineInfo("off"))
+    if callable(named):
+        search = ThreadPoolExecutor(1).submit(named)
+        return lambda settler: search.result()
+    if not named and history.is_local():
+        return lambda settler: history.last_passing(record)
+    if not named:
+        return lambda settler: Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
+    if named[0].startswith("git:"):
+        ref = named[0].removeprefix("git:")
+        if ref != request.base_commit and not fetch_commit(ref):
+            raise UserError(f"git knows no commit `{ref}`. Check the name, and that this is a git checkout.")
+        return lambda settler: settler.run_base(ref) if record.experiments else Baseline(BaselineInfo("off"))
+    if names_approved(named[0]):  # it is read in the light of the run's own scores
+        return lambda settler: from_references(named, policy, like=record)
+    found = from_references(named, policy)
+    return lambda settler: found
+
+
+def _folder_to_resume(request: Request, fresh: Run) -> Path:
+    if request.out:
+        return request.out
+    for folder in sorted(HOME.glob("runs/*"), reverse=True):
+        stored = read_run(folder, brief=True) if (folder / RUN_FILE).exists() else None
+        if stored and (stored.scripts.keys(), stored.shard) == (fresh.scripts.keys(), fresh.shard):
+            return folder
+    raise UserError(
+        "There is no run of these scripts to resume. Name its folder with --out, or drop --resume."
+    )
+
+
+def _to_resume(folder: Path, fresh: Run) -> Run:
+    stored = read_run(folder)
+    for name, difference in SAME_TO_RESUME.items():
+        if getattr(stored, name) != getattr(fresh, name):
+            raise UserError(f"Cannot resume {folder}: it was made with {difference}. Start a new run.")
+    return stored
