@@ -51,7 +51,7 @@ def item_of(row: Row, from_cells: bool) -> Item:
     others = {}
     for column, value in row.items():
         field = field_of(column)
-        value = _cell_value(column, value) if from_cells else value
+        value = cell_value(column, value) if from_cells else value
         if field not in FIELDS:
             others[column] = value
         elif value is not None:
@@ -66,7 +66,7 @@ def item_of(row: Row, from_cells: bool) -> Item:
     }
 
 
-def _cell_value(column: str, cell: str) -> Any:
+def cell_value(column: str, cell: str) -> Any:
     field = field_of(column)
     if cell in SPREADSHEET_ERRORS and field in FIELDS:
         raise ValueError(f"`{column}` holds the spreadsheet error {cell}. Fix the formula and save again.")

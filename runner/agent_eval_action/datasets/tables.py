@@ -56,11 +56,13 @@ def check_value(value: Any, depth: int = 0) -> None:
         raise ValueError(f"{half[0]!a} is half of a character, as a cut emoji leaves. Remove it.")
 
 
-def _read_text(path: Path) -> str:
+def check_suffix(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
-        raise UserError(
-            f"{path} must end in {', '.join(SUFFIXES)}. From a spreadsheet, save it as CSV UTF-8."
-        )
+        raise UserError(f"{path} must end in {', '.join(SUFFIXES)}. For a spreadsheet, use CSV UTF-8.")
+
+
+def _read_text(path: Path) -> str:
+    check_suffix(path)
     if not path.is_file():
         raise UserError(f"No file at {path}. Check the path; it starts from {Path.cwd()}.")
     if path.stat().st_size > MAX_BYTES:

@@ -1,4 +1,4 @@
-"""YAML read as JSON values. PyYAML's own loaders turn `007` into 7, `no` into False and dates into objects."""
+"""YAML as JSON values. PyYAML's own loaders turn `007` into 7, `no` into False and dates into objects."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from agent_eval_action.errors import UserError
 
 MAX_ALIASED_VALUES = 5_000_000
 WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # Under these keys `3.10` is a name or an answer, which must not become 3.1.
 SPELLING_MATTERS = (
     "id",
@@ -45,6 +45,22 @@ def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
         raise UserError(
             f'not valid YAML ({str(error).splitlines()[0]}). Remove it, or escape it in quotes, as in "\\e".'
         ) from None
+
+
+def yaml_text(value: Any, only_ascii: bool) -> str:
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    def text_node(dumper: Dumper, text: str) -> yaml.Node:
+        is_words = re.fullmatch(r"[^\W\d][\w ?.,'-]*", text) and text.lower() not in WORDS
+        return dumper.represent_scalar(STANDARD_TAG + "str", text, style=None if is_words else '"')
+
+    Dumper.add_representer(str, text_node)
+    Dumper.add_representer(
+        float, lambda dumper, one: dumper.represent_scalar(STANDARD_TAG + "float", str(one))
+    )
+    return yaml.dump(value, Dumper=Dumper, allow_unicode=not only_ascii, sort_keys=False, width=110)
 
 
 def _refusal(event: Any, problem: str) -> UserError:
@@ -113,14 +129,10 @@ class _Builder:
             if key == "<<" and not event.style:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise _refusal(
-                            event, "`<<` takes a mapping or a list of them, as in `<<: *defaults`."
-                        )
+                        raise _refusal(event, "`<<` takes mappings, as in `<<: *defaults`.")
                     merged.update({name: one for name, one in source.items() if name not in merged})
             elif key in own:
-                raise _refusal(
-                    event, f"the key `{key}` is given twice. Remove one, or start a row with `- `."
-                )
+                raise _refusal(event, f"the key `{key}` is given twice. Remove one, or add a `- `.")
             else:
                 own[key] = value
         return merged | own

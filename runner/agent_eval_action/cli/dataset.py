@@ -1,0 +1,160 @@
+"""`agent-eval dataset`: cases between files and Langfuse."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agent_eval_action.errors import UserError
+
+if TYPE_CHECKING:
+    from agent_eval_action.langfuse.datasets import Pushed
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
+
+
+@click.group()
+def dataset() -> None:
+    """Move cases between files and Langfuse.
+
+    Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY, and LANGFUSE_BASE_URL outside the EU cloud.
+
+    Example: agent-eval dataset push cases.csv support
+    """
+
+
+@dataset.command()
+@click.argument("file", type=FILE)
+@click.argument("name", required=False)
+@click.option("--prune", is_flag=True, help="Archive the dataset's cases that the file does not hold.")
+def push(file: Path, name: str | None, prune: bool) -> None:
+    """Send FILE's cases to the Langfuse dataset NAME, which defaults to the file's name.
+
+    Cases keep their ids, so pushing twice is the same as pushing once.
+
+    Example: agent-eval dataset push cases.csv support
+    """
+    from agent_eval_action.datasets.files import read_dataset
+    from agent_eval_action.langfuse import datasets
+    from agent_eval_action.langfuse.client import Client
+
+    items, name = read_dataset(file), name or file.stem
+    with Client() as client:
+        pushed = datasets.push(client, name, items, prune=prune)
+    _report(name, pushed)
+    if pushed.only_there:
+        fate = "Archived" if prune else "Only in Langfuse (--prune archives them)"
+        click.echo(f"{fate}: {_listed(pushed.only_there)}.")
+
+
+@dataset.command()
+@click.argument("name")
+@click.argument("file", type=FILE)
+@click.option("--version", metavar="TIME", help="The dataset as it was then, such as 2027-01-02T12:00:00Z.")
+@force_option
+def pull(name: str, file: Path, version: str | None, force: bool) -> None:
+    """Write the Langfuse dataset NAME to FILE, in the format of its suffix.
+
+    Example: agent-eval dataset pull support cases.csv
+    """
+    from agent_eval_action.datasets.writing import check_writable, write_dataset
+    from agent_eval_action.langfuse import datasets
+    from agent_eval_action.langfuse.client import Client
+
+    check_writable(file, force)
+    with Client() as client:
+        items = datasets.pull(client, name, version and _moment(version))
+    if not items:
+        raise UserError(
+            f"`{name}` has no active cases{f' at {version}' if version else ''}; nothing written."
+        )
+    write_dataset(items, file)
+    click.echo(f"Wrote {_cases(len(items))} to {file}.")
+
+
+@dataset.command("from-traces")
+@click.argument("target")
+@click.argument("trace_ids", nargs=-1, metavar="[TRACE_ID]...")
+@click.option("--score", metavar="NAME", help="Take the traces where this score is low.")
+@click.option("--below", default=0.5, show_default=True, help="What counts as low. False is 0.")
+@click.option("--days", default=7, show_default=True, type=click.IntRange(1, 36500), help="How far back.")
+@click.option(
+    "--limit", default=50, show_default=True, type=click.IntRange(1), help="The most to take by score."
+)
+@force_option
+def from_traces(
+    target: str,
+    trace_ids: tuple[str, ...],
+    score: str | None,
+    below: float,
+    days: int,
+    limit: int,
+    force: bool,
+) -> None:
+    """Turn production traces into cases in TARGET: a new file, or a Langfuse dataset to add to.
+
+    Example: agent-eval dataset from-traces failures.csv --score user_feedback --below 0.5
+    """
+    import os
+
+    from agent_eval_action.datasets.files import is_dataset_file
+    from agent_eval_action.datasets.writing import check_writable, write_dataset
+    from agent_eval_action.langfuse import datasets, production
+    from agent_eval_action.langfuse.client import Client
+    from agent_eval_action.record.privacy import Secrets
+
+    if bool(trace_ids) == bool(score):
+        raise UserError("After TARGET, give either trace ids or --score NAME.")
+    if is_dataset_file(target):
+        check_writable(Path(target), force)
+    with Client() as client:
+        if score:
+            since = datetime.now(UTC) - timedelta(days=days)
+            if not (items := production.low_scoring_cases(client, score, below, since, limit)):
+                raise UserError(
+                    f"No production trace with an input has `{score}` below {below:g} in the last {days} "
+                    "days. Check the name, or raise --below or --days."
+                )
+        else:
+            found = production.cases_from_traces(client, list(trace_ids))
+            if missing := [trace_id for trace_id, item in found.items() if item is None]:
+                raise UserError(f"Langfuse has no trace with an input for {_listed(missing)}. Check the ids.")
+            items = list(filter(None, found.values()))
+        items = Secrets(os.environ).scrub(items)
+        if is_dataset_file(target):
+            write_dataset(items, Path(target))
+            click.echo(f"Wrote {_cases(len(items))} to {target}.")
+        else:
+            # A case that is there already may have been given its expected output since.
+            _report(target, datasets.push(client, target, items, update=False))
+    click.echo("Review them: they hold your users' text, and may still need an expected output.")
+
+
+def _moment(text: str) -> str:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise UserError(f"--version is `{text}`. Give an ISO time, such as 2027-01-02T12:00:00Z.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
+
+
+def _report(name: str, pushed: "Pushed") -> None:
+    counts = f"{len(pushed.added)} added, {len(pushed.updated)} updated, {len(pushed.unchanged)} unchanged"
+    click.echo(f"`{name}`: {counts}.")
+    if pushed.altered:
+        click.echo(
+            f"Warning: Langfuse stored other values than were sent for {_listed(pushed.altered)}. "
+            "It drops control characters and rounds very long numbers.",
+            err=True,
+        )
+
+
+def _cases(count: int) -> str:
+    return f"{count:,} case{'' if count == 1 else 's'}"
+
+
+def _listed(ids: list[str]) -> str:
+    shown = ", ".join(map(repr, ids[:5]))
+    return f"{shown} and {len(ids) - 5} more" if len(ids) > 5 else shown

@@ -1,0 +1,119 @@
+"""Langfuse datasets, to and from the items of a dataset file."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from agent_eval_action.datasets.items import Item, case_id
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.langfuse.client import Client, NotFound, Row
+from agent_eval_action.record.model import digest
+from agent_eval_action.scoring.matching import same
+from agent_eval_action.scoring.text import parsed
+
+API_FIELDS = {"input": "input", "expected_output": "expectedOutput", "metadata": "metadata"}
+
+
+@dataclass
+class Pushed:
+    """Case ids, by what happened to them."""
+
+    added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    only_there: list[str] = field(default_factory=list)  # archived, if that was asked for
+    altered: list[str] = field(default_factory=list)  # the server stored something other than we sent
+
+
+def pull(client: Client, name: str, version: str | None = None) -> list[Item]:
+    """The active items, oldest first."""
+    try:
+        return [_item(row) for row in _rows(client, name, version)]
+    except NotFound:
+        names = [row["name"] for row in client.rows("v2/datasets", limit=100)]
+        raise NotFound(f"Langfuse has no dataset `{name}`. {suggest(name, names)}") from None
+
+
+def push(client: Client, name: str, items: list[Item], *, prune: bool = False, update: bool = True) -> Pushed:
+    """Make the dataset hold these cases. Only what differs is sent, so a push that was cut can be repeated."""
+    stored = defaultdict(list)
+    try:
+        for row in _rows(client, name):
+            stored[case_id(_item(row))].append(row)
+    except NotFound:
+        client.post("v2/datasets", {"name": name})
+    pushed = Pushed()
+    seen: Counter[str] = Counter()
+    for item in items:
+        case = case_id(item)
+        old = stored[case].pop(0) if stored[case] else None
+        seen[case] += 1
+        if old and (not update or _same_case(_item(old), item)):
+            pushed.unchanged.append(case)
+            continue
+        # Item ids are unique across the project, so the case's own id travels in its metadata.
+        item_id = old["id"] if old else f"{case[:100]}-{digest([name, case, seen[case]])}"
+        reply = _write(client, case, {"datasetName": name, "id": item_id, **_content(item, old)})
+        (pushed.updated if old else pushed.added).append(case)
+        if not _same_case(_item(reply), item):
+            pushed.altered.append(case)
+    for case, rows in stored.items():
+        for row in rows:
+            pushed.only_there.append(case)
+            if prune:
+                kept = {key: _protected(row[key]) for key in API_FIELDS.values()}
+                _write(client, case, {"datasetName": name, "id": row["id"], **kept, "status": "ARCHIVED"})
+    return pushed
+
+
+def _rows(client: Client, name: str, version: str | None = None) -> list[Row]:
+    pinned = {"version": version} if version else {}
+    return list(client.rows("dataset-items", datasetName=name, limit=100, **pinned))[::-1]
+
+
+def _write(client: Client, case: str, body: Row) -> Row:
+    try:
+        return client.post("dataset-items", body)
+    except UserError as error:
+        raise UserError(f"Stopped at case `{case}`; earlier cases are stored. {error}") from None
+
+
+def _item(row: Row) -> Item:
+    metadata = row.get("metadata")
+    if not isinstance(metadata, dict):
+        metadata = {} if metadata is None else {"value": metadata}
+    item = {"id": row["id"], "input": row["input"], "expected_output": row["expectedOutput"]}
+    case = case_id({**item, "metadata": metadata})
+    return {
+        **item,
+        "id": None if case == digest(row["input"]) else case,
+        "metadata": _without_case_id(metadata),
+    }
+
+
+def _without_case_id(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key != "case_id"}
+
+
+def _same_case(stored: Item, item: Item) -> bool:
+    item = {**item, "metadata": _without_case_id(item["metadata"])}
+    return all(same(stored[key], item[key]) for key in API_FIELDS)
+
+
+def _content(item: Item, old: Row | None) -> Row:
+    content = {key: _protected(item[own]) for own, key in API_FIELDS.items()}
+    if old and item["expected_output"] is None:
+        content["expectedOutput"] = ""  # null may leave the stored value; empty text clears it
+    return content | {
+        "metadata": {**item["metadata"], "case_id": case_id(item)},
+        "sourceTraceId": item["metadata"].get("source_trace_id"),
+        "status": "ACTIVE",
+    }
+
+
+def _protected(value: Any) -> Any:
+    """The server parses text that happens to be JSON, so "10" would become 10. Quoted once more, it stays."""
+    would_change = isinstance(value, str) and (not value or parsed(value) is not value)
+    return msgspec.json.encode(value).decode() if would_change else value

@@ -1,0 +1,73 @@
+"""Observations and scores, fetched by trace."""
+
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from agent_eval_action.langfuse.client import Client, Row
+from agent_eval_action.record.model import Score, ScoreKind
+
+IDS_PER_REQUEST = 100  # servers refuse a URL of 16 kB
+OBSERVATIONS_PER_PAGE = 200  # Cloud caps a reply at 5 MB, and observations carry whole prompts
+SCORE_KINDS: dict[str, ScoreKind] = {"NUMERIC": "numeric", "BOOLEAN": "boolean", "CATEGORICAL": "categorical"}
+
+
+def where(kind: str, column: str, operator: str, value: object) -> str:
+    return json.dumps([{"type": kind, "column": column, "operator": operator, "value": value}])
+
+
+def observations_by_trace(client: Client, trace_ids: Iterable[str], fields: str) -> dict[str, list[Row]]:
+    """In order of start. An observation that was sent twice is listed once."""
+    found: dict[str, dict[str, Row]] = {trace_id: {} for trace_id in trace_ids}
+    for batch in _batches(list(found)):
+        among = where("stringOptions", "traceId", "any of", batch)
+        for row in client.rows("v2/observations", filter=among, fields=fields, limit=OBSERVATIONS_PER_PAGE):
+            found.get(row["traceId"], {}).setdefault(row["id"], row)
+    # The server lists the newest first, which settles starts within one millisecond.
+    return {trace_id: sorted(reversed(rows.values()), key=start_ns) for trace_id, rows in found.items()}
+
+
+def scores_by_trace(client: Client, trace_ids: Iterable[str]) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {trace_id: [] for trace_id in trace_ids}
+    for batch in _batches(list(found)):
+        for row in score_rows(client, traceId=",".join(batch)):
+            found.get(trace_of(row) or "", []).append(row)
+    return found
+
+
+def score_rows(client: Client, **query: str | float) -> Iterator[Row]:
+    """Newest first."""
+    return client.rows("v3/scores", fields="details,subject", limit=100, **query)
+
+
+def trace_of(score: Row) -> str | None:
+    subject = score.get("subject") or {}
+    return subject["id"] if subject.get("kind") == "trace" else subject.get("traceId")
+
+
+def score_of(row: Row) -> Score:
+    kind = SCORE_KINDS.get(row["dataType"], "text")
+    return Score(
+        row["name"],
+        float(row["value"]) if kind == "numeric" else row["value"],
+        kind,
+        comment=row.get("comment") or None,
+        metadata=row.get("metadata") or None,
+        config_id=row.get("configId"),
+    )
+
+
+def start_ns(row: Row) -> int:
+    return _nanoseconds(row["startTime"])
+
+
+def end_ns(row: Row) -> int:
+    return _nanoseconds(row.get("endTime") or row["startTime"])
+
+
+def _nanoseconds(moment: str) -> int:
+    return round(datetime.fromisoformat(moment).timestamp() * 1e6) * 1000
+
+
+def _batches(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[start : start + IDS_PER_REQUEST] for start in range(0, len(ids), IDS_PER_REQUEST))
