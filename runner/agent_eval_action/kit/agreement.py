@@ -2,6 +2,7 @@
 
 from matplotlib.colors import LinearSegmentedColormap
 
+from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.concordance import MAX_LEVELS, Concordance, concordance, describe, disagreeing
@@ -9,7 +10,6 @@ from agent_eval_action.kit.display import Section
 from agent_eval_action.kit.markup import (
     NOTHING,
     columns,
-    cut,
     fold,
     left_out,
     note,
@@ -22,8 +22,10 @@ from agent_eval_action.kit.ratings import Ratings
 from agent_eval_action.views import numbers
 
 FEW_PAIRS = 30
-# The lowest kappa, and the lowest rank correlation, that earn each word.
-GRADES = (("Strong", 0.6, 0.7, "good"), ("Moderate", 0.4, 0.5, "warn"), ("Weak", -1, -1, "bad"))
+GRADES = (("✕ Weak agreement", "bad"), ("⚠ Moderate agreement", "warn"), ("✓ Strong agreement", "good"))
+# Where moderate and strong agreement begin.
+KAPPA_MARKS = (0.4, 0.6)
+SPEARMAN_MARKS = (0.5, 0.7)
 
 
 def overview(ratings: Ratings) -> Section:
@@ -60,7 +62,8 @@ def overview(ratings: Ratings) -> Section:
     first, second = ratings.names
     pairs = f"`{first}` against `{second}`, on the {numbers.count(found.pairs, 'answer')} with both."
     if found.bias:
-        pairs += f" On average the first is {numbers.number(abs(found.bias))} {'higher' if found.bias > 0 else 'lower'}."
+        side = "higher" if found.bias > 0 else "lower"
+        pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."
     banner = tag("div", tag("h1", title), paragraph(reading), note(pairs), style=f"banner {tone}")
     return Section(banner, tag("div", *tiles, style="tiles"), described)
 
@@ -80,18 +83,17 @@ def _reading(found: Concordance) -> tuple[str, str, str]:
             "A score never varies. Rate answers that are good and bad.",
             "warn",
         )
-    word, _, _, tone = next(
-        grade for grade in GRADES if strength >= grade[2 if found.kappa is None else 1] or grade[0] == "Weak"
-    )
+    moderate, strong = SPEARMAN_MARKS if found.kappa is None else KAPPA_MARKS
+    title, tone = GRADES[(strength >= moderate) + (strength >= strong)]
     reading = "Spearman's correlation is 0 for unrelated scores and 1 for the same order."
     if ends := found.kappa_interval:
         low, high = map(numbers.number, ends)
         reading = f"Kappa is 0 for chance and 1 for full agreement. Here it lies from {low} to {high} (95%)."
-        if ends[0] <= 0 and word == "Weak":
-            word = "No better than chance"
+        if ends[0] <= 0 and strength < moderate:
+            title = "✕ No better than chance"
     if found.pairs < FEW_PAIRS:
         return "Too few labels to tell", f"Rate at least {FEW_PAIRS} answers. {reading}", "warn"
-    return word if " " in word else f"{word} agreement", reading, tone
+    return title, reading, tone
 
 
 def distributions(ratings: Ratings) -> Section:

@@ -8,35 +8,37 @@ from agent_eval_action.kit.markup import (
     NOTHING,
     badge,
     columns,
-    cut,
     fold,
     left_out,
     link,
-    names,
     note,
+    paragraph,
     quoted,
     sentence,
     table,
     tag,
 )
 from agent_eval_action.summary import CaseRow, Edit, ExperimentSummary
-from agent_eval_action.views import numbers
+from agent_eval_action.views import cases, numbers, wording
+from agent_eval_action.views.text import one_line
 
 MAX_CRASHES = 20
 MAX_EDITS = 60
 UNFOLDED = 3
-BAD = ("crashed", "broken", "newly_failing", "worse")
-GOOD = ("fixed", "better")
+TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad") | {
+    "crashed": "warn",
+    "fixed": "good",
+    "better": "good",
+}
+EDIT_WORDS = {"arguments": "other arguments", "reordered": "moved here"}
 
 
-def crash_cards(experiment: ExperimentSummary) -> Markup:
+def crash_cards(experiment: ExperimentSummary, with_text: bool) -> Markup:
     cards = [
         fold(
-            badge("error", "warn") + " " + sentence(crash.where) + f": {cut(crash.error, 200)}",
-            tag("p", f"{numbers.count(len(crash.cases), 'case')}: ", names(crash.cases))
-            if crash.cases
-            else "",
-            quoted(crash.traceback[-4000:] or cut(crash.error, 4000)),
+            badge("error", "warn") + f" {one_line(crash.error, 160)}",
+            paragraph(wording.crash_title(crash)),
+            quoted("\n".join(wording.crash_lines(crash, with_text=with_text)), "code"),
             unfolded=number == 0,
         )
         for number, crash in enumerate(experiment.crashes[:MAX_CRASHES])
@@ -45,19 +47,27 @@ def crash_cards(experiment: ExperimentSummary) -> Markup:
 
 
 def case_cards(experiment: ExperimentSummary, limit: int, with_text: bool) -> Markup:
-    changed = [row for row in experiment.rows if row.change != "same"]
-    shown = (changed or experiment.rows)[:limit]
+    """The changed cases; where none changed, the worst."""
+    changed = cases.changed_rows(experiment)
+    worst = [row for row in experiment.rows if row.change != "crashed"]
+    shown = cases.sample(changed, limit) if changed else worst[: min(limit, 10)]
     cards = [
-        _card(row, with_text, unfolded=number < UNFOLDED and row.change not in ("same", "crashed"))
+        _card(row, with_text, unfolded=number < UNFOLDED and row.change != "same")
         for number, row in enumerate(shown)
     ]
+    lead = f"{cases.changes_title(experiment)}. " if changed else ""
+    lead += "The worst come first." if len(shown) > 1 else ""
     not_compared = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
     return NOTHING.join(
         [
-            NOTHING if with_text or not cards else note("Case text was withheld from this run."),
+            note(lead if with_text or not cards else f"{lead} Case text was withheld from this run."),
             *cards,
-            _others(experiment, {row.id for row in shown}, with_text),
-            *(tag("p", f"{how}, so not compared: ", names(ids)) for how, ids in not_compared.items() if ids),
+            _others(experiment, {row.id for row in shown}),
+            *(
+                note(f"{how}, so not compared: {wording.names(ids, 30)}.")
+                for how, ids in not_compared.items()
+                if ids
+            ),
         ]
     )
 
@@ -71,65 +81,73 @@ def diff_table(edits: Sequence[Edit]) -> Markup:
     rows = [
         (
             tag("code", edit.tool),
-            tag("span", "same", style="quiet") if edit.op == "same" else badge(edit.op, "bad"),
-            tag("b", "They part here. ") + edit.detail if number == parting else edit.detail,
+            tag("span", "same", style="quiet")
+            if edit.op == "same"
+            else badge(EDIT_WORDS.get(edit.op, edit.op), "bad")
+            + tag("span", " first difference" if number == parting else "", style="quiet"),
+            edit.detail,
         )
         for number, edit in enumerate(edits[start : start + MAX_EDITS], start)
     ]
     return table(["Tool call", "Change", "Detail"], rows) + left_out(len(edits), len(rows), "call")
 
 
-def score_text(name: str, value: float | str | None) -> str:
-    return cut(value, 80) if isinstance(value, str) else numbers.value(name, value)
+def score_cell(name: str, value: float | str | None) -> Markup:
+    return sentence(cases.score(name, value))
 
 
 def _change(row: CaseRow) -> Markup:
-    tone = "bad" if row.change in BAD else "good" if row.change in GOOD else ""
-    return NOTHING if row.change == "new" else badge(row.change.replace("_", " "), tone)
+    return (
+        NOTHING if row.change == "new" else badge(cases.CHANGE_WORDS[row.change], TONES.get(row.change, ""))
+    )
 
 
 def _card(row: CaseRow, with_text: bool, *, unfolded: bool) -> Markup:
     compared = bool(row.baseline_scores or row.before)
     question = [("Input", row.input), *([("Expected", row.expected)] if row.expected else [])]
     answers = [("Baseline", row.before), ("This run", row.after)] if compared else [("Output", row.after)]
-    scores = [
-        [
-            tag("code", name),
-            *([score_text(name, row.baseline_scores.get(name))] if compared else []),
-            score_text(name, row.scores[name]) if name in row.scores else "",
-            row.comments.get(name, ""),
-        ]
-        for name in {**row.scores, **row.baseline_scores, **row.comments}
-    ]
     texts = [columns(*((title, quoted(text)) for title, text in pair)) for pair in (question, answers)]
-    header = ["Score", *(["Baseline"] if compared else []), "This run", "Reason" if row.comments else ""]
+    steady = [name for name, value in row.scores.items() if row.baseline_scores.get(name) == value]
+    scores = [
+        (
+            tag("code", name),
+            score_cell(name, row.baseline_scores.get(name)),
+            score_cell(name, row.scores.get(name)),
+            row.comments.get(name, ""),
+        )
+        for name in {**row.scores, **row.baseline_scores, **row.comments}
+        if name not in steady or row.change == "same"
+    ]
+    same = ", ".join(f"`{name}` {cases.score(name, row.scores[name])}" for name in steady)
+    title = [
+        _change(row),
+        tag("b", one_line(row.id, 80)),
+        tag("span", one_line(row.input, 80), style="quiet"),
+    ]
     return fold(
-        Markup(" ").join(
-            [_change(row), tag("b", cut(row.id, 80)), tag("span", cut(row.input, 90), style="quiet")]
-        ),
+        Markup(" ").join(title),
         *(texts if with_text else []),
         columns(("Error", quoted(row.error))) if row.error else NOTHING,
-        table(header, scores, "lrrl" if compared else "lrl"),
+        table(["Score", "Baseline", "This run", "Reason"], scores, "lrrl"),
+        note(f"Unchanged: {same}.") if same and row.change != "same" else NOTHING,
         diff_table(row.diff),
         link("Open the trace", row.trace_url),
         unfolded=unfolded,
     )
 
 
-def _others(experiment: ExperimentSummary, shown: set[str], with_text: bool) -> Markup:
+def _others(experiment: ExperimentSummary, shown: set[str]) -> Markup:
     rest = [row for row in experiment.rows if row.id not in shown]
-    if not rest:
-        return left_out(experiment.cases, len(shown), "case") if shown else NOTHING
-    scores = [name for name, metric in experiment.metrics.items() if metric.kind == "score"][:3]
+    names = [name for name, metric in experiment.metrics.items() if metric.kind == "score"][:3]
     rows = [
         (
-            *(cut(row.id, 80), _change(row)),
-            *(score_text(name, row.scores[name]) if name in row.scores else "" for name in scores),
-            cut(row.input, 100),
+            one_line(row.id, 80),
+            _change(row),
+            *(score_cell(name, row.scores.get(name)) for name in names),
+            one_line(row.input, 100),
         )
         for row in rest
     ]
-    header = ["Case", "", *scores, "Input" if with_text else ""]
-    listed = table(header, rows, "ll" + "r" * len(scores))
-    more = left_out(experiment.cases, len(experiment.rows), "case")
-    return fold(numbers.count(len(rest), "more case"), listed) + more
+    listed = table(["Case", "", *names, "Input"], rows, "ll" + "r" * len(names))
+    folded = fold(numbers.count(len(rest), "more case" if shown else "case"), listed) if rest else NOTHING
+    return folded + left_out(experiment.cases, len(experiment.rows), "case") if experiment.rows else NOTHING

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from agent_eval_action.kit.markup import cut, printable
+from agent_eval_action.views.text import one_line
 
 # Okabe and Ito's colours, which stay distinct in every common form of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
@@ -84,7 +84,7 @@ def chart(
     rows = -(-panels // across)
     with _styled():
         figure = Chart(figsize=(WIDTH, height * rows + 0.3), layout="constrained")
-        figure.set_label(printable(description))
+        figure.set_label(short(description, 200))
         grid = figure.add_gridspec(rows, across, wspace=0.05, hspace=0.08)
         axes = [figure.add_subplot(grid[index]) for index in range(panels)]
         for one in axes:
@@ -98,7 +98,7 @@ def colour(series: int) -> str:
 
 def short(text: str, characters: int = 32) -> str:
     """A user's name for something, as a label on one line."""
-    return cut(printable(" ".join(text.split())), characters)
+    return one_line(text, characters)
 
 
 def level(value: float | str) -> str:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
+from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts, frames, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.display import Block, Section
-from agent_eval_action.kit.markup import bullets, cut, left_out, note, paragraph, table, tag
+from agent_eval_action.kit.markup import bullets, left_out, note, paragraph, table, tag
 from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.kit.spending import Bill
 from agent_eval_action.record.model import USAGE_METRICS, as_text
 from agent_eval_action.views import numbers
+from agent_eval_action.views.tables import LABELS
 
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
 
@@ -29,8 +31,15 @@ def overview(bills: Sequence[Bill]) -> Section:
         )
         for bill in bills
     ]
-    judges = "Judges per case" if any(row[-1] for row in rows) else ""
-    header = ["Run", "Cases scored", score or "", *plots.NAMES.values(), "p95 latency", "Total cost", judges]
+    header = [
+        "Run",
+        "Cases scored",
+        score or "",
+        *LABELS.values(),
+        "p95 latency",
+        "Total cost",
+        "Judges per case",
+    ]
     caveats = [
         f"`{bill.label}`: {cost.note}"
         for bill in bills
@@ -68,7 +77,7 @@ def trade_offs(bills: Sequence[Bill]) -> Section:
             one.grid()
         charts.legend(figure, drawn)
     missing = [
-        f"`{bill.label}` is left out where its {plots.NAMES[metric].lower()} is unknown."
+        f"`{bill.label}` is left out where its {LABELS[metric].lower()} is unknown."
         for metric in shown
         for bill in rated
         if bill.mean(metric) is None
@@ -127,9 +136,7 @@ def change(
         for metric, parts in (("cost_usd", one.explanation.cost), ("latency_s", one.explanation.latency)):
             if parts and experiment in (None, one.name):
                 verdict = one.metrics[metric].verdict.replace("_", " ")
-                heading = (
-                    f"{plots.NAMES[metric]} in {one.name}: {numbers.delta(metric, parts.total)}, {verdict}"
-                )
+                heading = f"{LABELS[metric]} in {one.name}: {numbers.delta(metric, parts.total)}, {verdict}"
                 blocks += [tag("h3", heading), plots.attribution(metric, parts)]
     return Section(*blocks, title=f"From {runs[1].label} to {runs[0].label}")
 
@@ -152,7 +159,7 @@ def outliers(bills: Sequence[Bill], limit: int = 10) -> Section:
                 )
                 for case in top.index
             ]
-            header = ["Case", *(plots.NAMES.get(name, name) for name in shown), "Input"]
+            header = ["Case", *(LABELS.get(name, name) for name in shown), "Input"]
             blocks += [tag("h3", f"{title} in {bill.label}"), table(header, rows, "l" + "r" * len(shown))]
             if len(means) > limit and (total := means[metric].sum()):
                 share = numbers.percent(top[metric].sum() / total)

@@ -13,6 +13,7 @@ from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.errors import UserError
 from agent_eval_action.kit import frames
 from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, read_summary
+from agent_eval_action.pipeline.baseline import prices_for
 from agent_eval_action.policy import Policy, load_policy
 from agent_eval_action.record.file import RUN_FILE, RunLine
 from agent_eval_action.summary import SUMMARY_FILE, Summary
@@ -55,6 +56,8 @@ def load_history(references: Sequence[Reference], *, config: Reference | None = 
         record = run.record
         stored = _stored_summary(source)
         accepted = bool(stored and any(one.accepted for one in stored.experiments))
+        if previous:  # a new price list is no shift in the agent
+            prices_for(record, policy).price_run(previous)
         summary = summarize(record, previous, policy, accepted=accepted)
         # With no policy to hand, the verdict that the run got in its day is the best that we know.
         judged = stored if stored and policy == Policy() else summary

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from agent_eval_action.views import numbers
 
@@ -18,14 +17,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODES.sub("", text))
 
 
-def cut(text: str, characters: int) -> str:
-    return text if len(text) <= characters else f"{text[: characters - 1]}…"
-
-
 def tag(name: str, *content: str, style: str = "") -> Markup:
-    """An element. `style` names classes in style.css."""
-    classes = Markup(' class="{}"').format(style) if style else ""
-    return Markup("<{0}{1}>{2}</{0}>").format(name, classes, NOTHING.join(content))
+    """An element. `name` and `style`, its classes in style.css, are always our own words."""
+    classes = f' class="{style}"' if style else ""
+    return Markup(f"<{name}{classes}>{''.join(map(escape, content))}</{name}>")
 
 
 def sentence(text: str) -> Markup:
@@ -47,9 +42,9 @@ def bullets(sentences: Iterable[str], style: str = "") -> Markup:
     return tag("ul", *items, style=style) if items else NOTHING
 
 
-def quoted(text: str) -> Markup:
+def quoted(text: str, style: str = "") -> Markup:
     """A user's or an agent's text, line breaks and all."""
-    return tag("div", text, style="text") if text else tag("span", "empty", style="quiet")
+    return tag("div", text, style=f"text {style}".strip()) if text else tag("span", "empty", style="quiet")
 
 
 def badge(text: str, tone: str = "") -> Markup:
@@ -74,20 +69,16 @@ def columns(*titled: tuple[str, str]) -> Markup:
     return tag("div", *blocks, style="columns") if blocks else NOTHING
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str = "") -> Markup:
-    """`align` has a letter for each column: "r" for numbers, "l" for the rest."""
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "") -> Markup:
+    """`align` has a letter for each column: "r" for numbers, "l" for the rest. Empty columns are left out."""
+    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
 
     def line(name: str, cells: Sequence[str]) -> Markup:
-        sides = zip_longest(cells, align[: len(cells)], fillvalue="l")
-        return tag("tr", *(tag(name, cell, style="number" if side == "r" else "") for cell, side in sides))
+        styles = {column: "number" if align[column : column + 1] == "r" else "" for column in used}
+        return tag("tr", *(tag(name, cells[column], style=style) for column, style in styles.items()))
 
     body = [line("td", row) for row in rows]
     return tag("table", tag("thead", line("th", header)), tag("tbody", *body)) if body else NOTHING
-
-
-def names(ids: Sequence[str], limit: int = 30) -> Markup:
-    rest = f" and {len(ids) - limit:,} more" if len(ids) > limit else ""
-    return Markup(", ").join(tag("code", cut(name, 80)) for name in ids[:limit]) + rest
 
 
 def left_out(total: int, shown: int, noun: str) -> Markup:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from agent_eval_action.comparison.links import trace_url
+from agent_eval_action.comparison.wording import cut
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.explanation.diff import diff_steps
 from agent_eval_action.kit.api import compare
-from agent_eval_action.kit.case_cards import diff_table, score_text
+from agent_eval_action.kit.case_cards import diff_table, score_cell
 from agent_eval_action.kit.display import Block, Section
 from agent_eval_action.kit.markup import (
     NOTHING,
     badge,
     columns,
-    cut,
     left_out,
     link,
     note,
@@ -138,10 +139,9 @@ def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
     longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
     blocks: list[Block] = []
     for _, appearance, label, trial in shown:
-        project = appearance.experiment.langfuse
-        trace = f"{project.project_url}/traces/{trial.trace_id}" if project and trial.trace_id else None
         blocks += [
-            tag("h3", label, style="experiment") + link("Open the trace", trace),
+            tag("h3", label, style="experiment")
+            + link("Open the trace", trace_url(appearance.experiment, trial)),
             *(
                 columns(
                     (
@@ -165,7 +165,7 @@ def _scores(trial: Trial) -> Markup:
     rows = [
         (
             tag("code", score.name) + (f" on {steps.get(score.step, score.step)}" if score.step else ""),
-            "" if score.kind == "text" else score_text(score.name, score.value),
+            "" if score.kind == "text" else score_cell(score.name, score.value),
             score.source,
             cut(
                 " ".join(filter(None, [as_text(score.value) if score.kind == "text" else "", score.comment])),

@@ -12,6 +12,7 @@ from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.views import numbers
+from agent_eval_action.views.tables import LABELS
 
 MAX_DELTAS = 20
 MAX_PANELS = 9
@@ -19,7 +20,6 @@ MAX_PARTS = 6
 MAX_LEVELS = 10
 BINS = 16
 OTHERS = "all others"
-NAMES = {"cost_usd": "Cost per case", "tokens": "Tokens per case", "latency_s": "Latency"}
 PER_CASE = {"cost_usd": "cost per case (USD)", "latency_s": "time per case (s)"}
 
 
@@ -27,7 +27,7 @@ def deltas(experiment: ExperimentSummary) -> Chart | None:
     """Each change with its interval: scores in their own units, usage in percent."""
     metrics = experiment.metrics.items()
     scores = {name: m for name, m in metrics if m.kind != "usage" and m.delta is not None}
-    usage = {NAMES.get(name, name): m for name, m in metrics if m.relative is not None}
+    usage = {LABELS.get(name, name): m for name, m in metrics if m.relative is not None}
     panels = [dict(list(group.items())[:MAX_DELTAS]) for group in (scores, usage) if group]
     if not panels:
         return None
@@ -100,9 +100,15 @@ def largest(parts: Mapping[str, float], limit: int = MAX_PARTS) -> dict[str, flo
     return {**dict(ordered[: limit - 1]), OTHERS: sum(size for _, size in ordered[limit - 1 :])}
 
 
+def panels_for(metrics: Sequence[str], limit: int = MAX_PANELS) -> list[str]:
+    """Which metrics get a panel. Cost and time keep theirs however many scores there are."""
+    usage = [name for name in LABELS if name in metrics]
+    return [name for name in metrics if name not in usage][: limit - len(usage)] + usage
+
+
 def distributions(sides: Mapping[str, pd.DataFrame], metrics: Sequence[str]) -> Chart | None:
     """How each metric spreads over the cases. `sides` maps a label to a table from `LoadedRun.cases`."""
-    present = [name for name in metrics if any(name in cases for cases in sides.values())][:MAX_PANELS]
+    present = [name for name in metrics if any(name in cases for cases in sides.values())]
     if not present:
         return None
     with chart("How each metric spreads over the cases", 1.9, len(present), 3) as (figure, axes):

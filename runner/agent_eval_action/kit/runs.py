@@ -68,12 +68,15 @@ class LoadedRun:
 
 def load_run(reference: Reference, *, brief: bool = False) -> LoadedRun:
     """Read an output folder, a run file or `langfuse:EXPERIMENT`. `brief` cuts the text of steps."""
-    name = fspath(reference)
-    record = load(name, brief=brief)
-    if not name.startswith("langfuse:"):
-        path = Path(name).resolve()
-        name = path.parent.name if path.name == RUN_FILE else path.name.removesuffix(".jsonl")
-    return LoadedRun(name, record)
+    return LoadedRun(label_of(reference), load(fspath(reference), brief=brief))
+
+
+def label_of(reference: Reference) -> str:
+    """A run goes by its folder's name, so that no report shows where it was made."""
+    if fspath(reference).startswith("langfuse:"):
+        return fspath(reference)
+    path = Path(reference).resolve()
+    return path.parent.name if path.name == RUN_FILE else path.name.removesuffix(".jsonl")
 
 
 def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[LoadedRun]:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.kit.markup import NOTHING, badge, columns, cut, fold, left_out, quoted, tag
+from agent_eval_action.kit.markup import NOTHING, badge, columns, fold, left_out, quoted, tag
 from agent_eval_action.record.model import Step
 from agent_eval_action.views import numbers
 

@@ -10,13 +10,15 @@ from agent_eval_action.kit.charts import chart
 from agent_eval_action.kit.display import Block, Section
 from agent_eval_action.kit.history import History, Point
 from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragraph, sentence, table, tag
-from agent_eval_action.kit.report import TONES, change_of, metric_name, metrics_table
+from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.summary import ExperimentSummary, Metric
 from agent_eval_action.views import numbers
+from agent_eval_action.views.tables import BEYOND_NOISE, LABELS
 
 MAX_PANELS = 8
 MAX_ROWS = 100
 NAMED_SHIFTS = 6
+TONES = {"worse": "bad", "better": "good", "changed": "warn"}
 
 
 def latest(history: History) -> Section:
@@ -25,7 +27,8 @@ def latest(history: History) -> Section:
     title = (
         "✕ The newest run breaches the policy" if newest.breaches else "✓ The newest run is within the policy"
     )
-    span = f"{numbers.count(len(history.points), 'run')}, from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}."
+    ends = f"from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}"
+    span = f"{numbers.count(len(history.points), 'run')}, {ends}."
     content = tag("h1", title), bullets(newest.reasons), note(span)
     return Section(tag("div", *content, style="banner bad" if newest.breaches else "banner good"))
 
@@ -41,9 +44,8 @@ def over_time(history: History) -> Section:
             for metric, m in one.metrics.items()
             if m.value is not None
         ]
-        usage = [metric for metric in plots.NAMES if metric in known]
-        scores = [metric for metric in dict.fromkeys(known) if metric not in usage]
-        if not (shown := scores[: MAX_PANELS - len(usage)] + usage):
+        known = list(dict.fromkeys(known))
+        if not (shown := plots.panels_for(known, MAX_PANELS)):
             continue
         with chart(f"The metrics of {name}, run by run", 2.2, len(shown), 2) as (figure, axes):
             drawn: dict[str, object] = {}
@@ -51,7 +53,7 @@ def over_time(history: History) -> Section:
                 drawn |= _line(one, history, series, metric)
             charts.legend(figure, drawn)
         heading = tag("h3", name, style="experiment") if len(experiments) > 1 else None
-        blocks += [heading, figure, left_out(len(scores + usage), len(shown), "metric")]
+        blocks += [heading, figure, left_out(len(known), len(shown), "metric")]
     return Section(*blocks, title="Run by run")
 
 
@@ -103,7 +105,7 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
     )
     axes.set(xlim=(-0.6, len(points) - 0.4), xlabel="Run", title=charts.unit(name), ylabel="Mean")
     axes.margins(y=0.3)
-    if name in plots.NAMES:
+    if name in LABELS:
         axes.set_ylim(0, 1.25 * max(values.values()) or 1)
     axes.grid(axis="y")
     return drawn
@@ -113,9 +115,9 @@ def shifts(history: History) -> Section:
     """The commits at which a metric moved beyond noise, newest first."""
     rows = [
         (
-            *(tag("code", point.name), _day(point), experiment.name, metric_name(name)),
+            *(tag("code", point.name), _day(point), experiment.name, LABELS.get(name) or tag("code", name)),
             *(numbers.value(name, metric.baseline), numbers.value(name, metric.paired_value)),
-            *(change_of(name, metric)[0], badge(metric.verdict, TONES[metric.verdict])),
+            *(numbers.delta(name, metric.delta), badge(metric.verdict, TONES[metric.verdict])),
         )
         for point, experiment, name, metric in _shifted(history)
     ]
@@ -138,7 +140,7 @@ def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, 
     for point in reversed(history.points):
         for experiment in point.summary.experiments:
             for name, metric in experiment.metrics.items():
-                if metric.verdict in TONES:
+                if metric.verdict in BEYOND_NOISE:
                     yield point, experiment, name, metric
 
 

@@ -19,6 +19,7 @@ from agent_eval_action.views.notebook_page import render_page
 from agent_eval_action.views.notebook_source import read_notebook, with_parameters, write_notebook
 
 MESSAGE_CHARACTERS = 500
+TEXT_FIELDS = ("text", "data", "evalue", "traceback")
 
 
 def warm_up() -> None:
@@ -36,7 +37,9 @@ def execute(
     notebook = with_parameters(read_notebook(source), parameters)
     failure = _run_cells(kernel, notebook, timeout_s)
     secrets = Secrets(os.environ)
-    notebook = nbformat.from_dict(secrets.scrub(notebook))
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            output.update({field: secrets.scrub(output[field]) for field in TEXT_FIELDS if field in output})
     write_notebook(notebook, target)
     if failure:
         raise UserError(f"{source.name}, {secrets.scrub(failure)[:MESSAGE_CHARACTERS]}")
