@@ -11,7 +11,14 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.execution.protocol import Job
 
 LAUNCHER = Path(__file__).parent.parent / "harness" / "node" / "launch.mjs"
-SDK_PACKAGES = ("@langfuse/client", "@langfuse/tracing", "@langfuse/otel", "@opentelemetry/sdk-node")
+LANGFUSE_PACKAGES = ("@langfuse/client", "@langfuse/tracing", "@langfuse/otel")
+SDK_PACKAGES = (*LANGFUSE_PACKAGES, "@opentelemetry/sdk-node")
+# The SDK needs OpenTelemetry 2. Left alone, npm picks version 3 (0.300 up) of these and then fails.
+COMPANIONS = {
+    "@opentelemetry/sdk-node": "0.223",
+    "@opentelemetry/exporter-trace-otlp-http": "0.223",
+    "tsx": "4",
+}
 OLDEST_SDK = (5, 3)
 INSTALL_TIMEOUT_S = 600
 ASKED_FOR = "asked-for"  # marks a private SDK of a stated version, which beats the project's own
@@ -30,7 +37,7 @@ def node_command(script: Path, job: Job) -> list[str]:
     asked_for = any((folder.parent / ASKED_FOR).exists() for folder in private)
     home = private if private and (asked_for or _sdk_problem(project)) else project
     if problem := _sdk_problem(home):
-        wanted = " ".join(f"{name}@latest" for name in (*SDK_PACKAGES, "tsx"))
+        wanted = " ".join(map("@".join, (dict.fromkeys(LANGFUSE_PACKAGES, "latest") | COMPANIONS).items()))
         raise UserError(f"{script.name} cannot run: {problem}. Run `npm install --save-dev {wanted}`.")
     tsx = _find("tsx", project + private)
     if tsx is None and script.suffix in (".ts", ".mts"):
@@ -53,7 +60,7 @@ def install_sdk(folder: Path, version: str) -> Path:
         raise UserError(
             f"`{version}` is no supported JavaScript SDK. Give `latest` or a version from 5.3.0 up."
         )
-    dependencies = dict(zip(SDK_PACKAGES, (client, siblings, siblings, "*"), strict=True)) | {"tsx": "4"}
+    dependencies = dict.fromkeys(LANGFUSE_PACKAGES, siblings) | {"@langfuse/client": client} | COMPANIONS
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {"private": True, "dependencies": dependencies}
     (folder / "package.json").write_text(json.dumps(manifest), encoding="utf-8")
@@ -105,6 +112,6 @@ def _sdk_problem(folders: list[Path]) -> str | None:
         if (place := _find(name, folders)) is None:
             return f"{name} is not installed"
         version = json.loads((place / "package.json").read_bytes())["version"]
-        if name.startswith("@langfuse/") and tuple(map(int, version.split(".")[:2])) < OLDEST_SDK:
+        if name in LANGFUSE_PACKAGES and tuple(map(int, version.split(".")[:2])) < OLDEST_SDK:
             return f"{name} is at {version}, and 5.3 is the oldest that works"
     return None

@@ -23,7 +23,15 @@ async function describeItem({ id, input, expectedOutput, metadata }) {
   return masks.size ? { ...item, masked: await maskFields(item) } : item;
 }
 
+// Taken once: what tasks go on to import would be missing when they are replayed.
+let sources;
+
 export async function describe({ name, runName, data, metadata, evaluators }, projectUrl) {
+  sources ??= digest(
+    projectFiles()
+      .sort()
+      .map((file) => readFileSync(file)),
+  );
   const masked = await maskJson(plain(metadata));
   return {
     type: "experiment",
@@ -33,11 +41,7 @@ export async function describe({ name, runName, data, metadata, evaluators }, pr
     metadata: masked?.constructor === Object ? masked : {},
     dataset: datasets.get(data[0]?.datasetId),
     evaluators: digest((evaluators ?? []).map(String)),
-    sources: digest(
-      projectFiles()
-        .sort()
-        .map((file) => readFileSync(file)),
-    ),
+    sources,
     project_url: projectUrl,
   };
 }

@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 
 import { LangfuseSpanProcessor, processors } from "./clients.mjs";
 import { maskText } from "./masks.mjs";
-import { NodeTracerProvider, SpanStatusCode, trace, tracing } from "./sdk.mjs";
+import { registerProvider, SpanStatusCode, trace, tracing } from "./sdk.mjs";
 import { plain } from "./values.mjs";
 
 const FOREIGN_PROVIDER = "the global OpenTelemetry tracer provider takes no span processors";
@@ -54,7 +54,7 @@ export function startTracing() {
   const exporting = new LangfuseSpanProcessor();
   exporting.mask = ({ data }) => maskText(data);
   if (started) processorsOf(trace.getTracerProvider())?.push(exporting);
-  else new NodeTracerProvider({ spanProcessors: [exporting] }).register();
+  else registerProvider(exporting);
 }
 
 /** Listen to the providers now in use. Returns why some spans cannot be seen, if so. */
