@@ -181,7 +181,8 @@ USUAL = {"input": 500, "output": 50}
         ),
         (
             [generation(model="unpriced", price=None, input=2000, output=50)],
-            "All of the added token use is input tokens in `plan`, a longer prompt: 2,000 a call, up from 500.",
+            "All of the added token use is input tokens in `plan`, a longer prompt: "
+            "2,000 a call, up from 500.",
         ),
         ([generation(seconds=0.9, **USUAL)], "All of the added time is in `plan` (+800 ms a case)."),
     ],

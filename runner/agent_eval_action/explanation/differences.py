@@ -13,8 +13,6 @@ def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experi
         for subject, now in after.items()
         if now and before.get(subject) and before[subject] != now
     ]
-    if earlier.evaluators and experiment.evaluators and earlier.evaluators != experiment.evaluators:
-        found.append("The code of the script's evaluators changed.")
     if baseline.graders and run.graders and baseline.graders != run.graders:
         found.append("The policy's checks or judges changed.")
     return found

@@ -29,6 +29,7 @@ def behaviour_findings(pairs: Pairs, regressed: set[str]) -> list[str]:
         if len(inside := {case: start for case, start in cases.items() if case in regressed}) > 1
         and len(inside) * others >= (len(cases) - len(inside)) * len(regressed)
     }
+    adjective = "newly failing" if all(_flipped(*pairs[case]) for case in regressed) else "worsened"
     findings = []
     explained: set[str] = set()
     for about_regressed, choices in ((True, telling), (False, patterns)):
@@ -38,12 +39,18 @@ def behaviour_findings(pairs: Pairs, regressed: set[str]) -> list[str]:
             if about_regressed:
                 elsewhere = len(patterns[change]) - len(cases)
                 beside = f" ({elsewhere:,} of the other {others:,})" if others else ""
-                sentence = f"{_some(len(cases), len(regressed))} newly failing cases {phrase}{beside}."
+                sentence = f"{_some(len(cases), len(regressed))} {adjective} cases {phrase}{beside}."
             else:
                 sentence = f"{_some(len(cases), len(pairs))} cases {phrase}."
             findings.append(sentence + _companion(change, cases, patterns, pairs))
             explained.update(patterns[change])
     return findings
+
+
+def _flipped(before: list[Trial], after: list[Trial]) -> bool:
+    """A score went from one end to the other, where a graded one only slips."""
+    old, new = ({entry for trial in side for entry in trial.numbers().items()} for side in (before, after))
+    return any((name, 1 - value) in new for name, value in old if value in (0, 1))
 
 
 def _beyond_chance(pairs: Pairs, regressed: set[str]) -> Patterns:

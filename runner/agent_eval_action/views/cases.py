@@ -83,6 +83,16 @@ def score_changes(row: CaseRow) -> str:
     return ", ".join(islice(moves, MAX_SCORES))
 
 
+def remarks(row: CaseRow) -> list[str]:
+    """Text scores and the reasons for scores, but not for a full mark that was one before."""
+    telling = (
+        f"{name}: {text}"
+        for name, text in row.comments.items()
+        if row.scores.get(name) != 1 or row.baseline_scores.get(name, 1) != 1
+    )
+    return list(islice(telling, MAX_COMMENTS))
+
+
 def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
     same_answer = row.before == row.after or not row.before
     lines = [
@@ -91,10 +101,7 @@ def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
         Line("-", "Before", "" if same_answer else row.before),
         Line(" ", "Output", row.after) if same_answer else Line("+", "After", row.after),
         Line("!", "Error", row.error or ""),
-        *(
-            Line(" ", "Reason", f"{name}: {text}")
-            for name, text in islice(row.comments.items(), MAX_COMMENTS)
-        ),
+        *(Line(" ", "Note", remark) for remark in remarks(row)),
     ]
     lines = (lines if with_text else []) + _diff_lines(row.diff, with_text)
     return [line._replace(text=one_line(line.text, ROW_CHARACTERS)) for line in lines if line.text]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agent_eval_action.summary import ExperimentSummary, Status, Summary
 from agent_eval_action.views import wording
-from agent_eval_action.views.comment_section import bullets, langfuse_link, section, warnings
+from agent_eval_action.views.comment_section import langfuse_link, section, warnings
 from agent_eval_action.views.layout import GAP, Block, fit, size
 from agent_eval_action.views.markdown import code, code_block, html_code, link, prose, table_row
 from agent_eval_action.views.text import one_line, without_commands
@@ -48,11 +48,13 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         MAX_OVERVIEW_ROWS,
         head="| Experiment | Result | Scored | Why |\n|---|---|--:|---|\n",
     )
-    parts = [fit([bullets([wording.baseline(summary)]), warnings(wording.alerts(summary)), overview], room)]
+    parts = [
+        fit([Block([prose(wording.baseline(summary))]), warnings(wording.alerts(summary)), overview], room)
+    ]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
         title = f"{ICONS[experiment.status]} {html_code(experiment.name)} {wording.outcome(experiment)}"
-        head, tail = f"<details><summary>{title}</summary>{GAP}", f"{GAP}</details>"
+        head, tail = f"<details><summary>{title}</summary><dl><dd>{GAP}", f"{GAP}</dd></dl></details>"
         share = room // min(len(experiments) - place, 4)
         if share < SMALLEST_SECTION:
             break
@@ -72,7 +74,7 @@ def _overview_row(experiment: ExperimentSummary) -> str:
     return table_row(
         [
             code(experiment.name, 60),
-            f"{ICONS[experiment.status]}&nbsp;{wording.outcome(experiment)}",
+            f"{ICONS[experiment.status]}&nbsp;{experiment.status}",
             f"{experiment.scored:,}&nbsp;of&nbsp;{experiment.cases:,}" if experiment.cases else "",
             " ".join(prose(wording.sentence(text), 200) for text in why),
         ]

@@ -29,19 +29,20 @@ def section(
     explanation = experiment.explanation
     main_metrics, other_metrics = tables.metric_tables(experiment)
     reasons = [wording.sentence(reason) for reason in experiment.reasons]
-    scope = " ".join(prose(text) for text in (wording.scope(experiment), *context) if text)
+    lone_reason = reasons if len(reasons) == 1 else []
+    opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
     groups = tables.group_table(experiment)
-    details = wording.details(experiment)
+    details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:]]
+    details += [] if with_text else ["The text of cases is withheld, as `case_text` is off."]
     return [
-        bullets(reasons),
-        Block([scope]),
+        bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
+        Block([opening]),
         warnings([*alerts, *map(wording.sentence, experiment.warnings)]),
         bullets(list(map(wording.sentence, experiment.accepted)), "Accepted, so not blocking:"),
         _table(main_metrics),
-        bullets(wording.categories(experiment)),
         bullets(explanation.findings, "What changed:"),
         bullets(explanation.differences, "Also different:" if explanation.findings else "Different:"),
-        bullets(wording.small_print(experiment)),
+        bullets([*wording.categories(experiment)[:MAX_SENTENCES], *wording.small_print(experiment)], most=10),
         _crashes(experiment, with_text),
         _changed_cases(experiment, with_text),
         _table(other_metrics).folded(numbers.count(len(other_metrics.rows), "more metric"), rank=2),
@@ -81,7 +82,8 @@ def _table(table: tables.Table) -> Block:
 
     rules = ["---", *["--:"] * (len(table.header) - 2), "---" if table.tones else "--:"]
     head = f"{table_row(map(prose, table.header))}\n|{'|'.join(rules)}|\n"
-    return Block(map(row, range(len(table.rows))), len(table.rows), head=head)
+    note = f"{GAP}{prose(table.note)}" if table.note else ""
+    return Block(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
 
 
 def _crashes(experiment: ExperimentSummary, with_text: bool) -> Block:
@@ -90,7 +92,12 @@ def _crashes(experiment: ExperimentSummary, with_text: bool) -> Block:
         return prose(wording.crash_title(crash), 1_500) + GAP + code_block(lines)
 
     crashes = experiment.crashes
-    title = f"{numbers.count(experiment.errored, 'case')} with errors" if experiment.errored else "Traceback"
+    title = "Traceback"
+    if experiment.errored and crashes:
+        more = f" and {len(crashes) - 1:,} more" if len(crashes) > 1 else ""
+        title = (
+            f"{numbers.count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
+        )
     return Block(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 
@@ -152,9 +159,7 @@ def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
             prose(quoted(score, 40)): prose(cases.score(score, row.scores.get(score))) for score in scores
         }
         if with_text:
-            remarks = [
-                code(f"{name}: {text}", ITEM_CHARACTERS) for name, text in islice(row.comments.items(), 1)
-            ]
+            remarks = [code(remark, ITEM_CHARACTERS) for remark in cases.remarks(row)[:2]]
             found["Input"] = code(row.input, ITEM_CHARACTERS)
             found["Output"] = "<br>".join([code(row.error or row.after, ITEM_CHARACTERS), *remarks])
         return found
@@ -165,4 +170,4 @@ def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
         max(experiment.cases, len(rows)),
         head=f"{table_row(header)}\n{'|---' * len(header)}|\n",
     )
-    return block.folded(f"All {numbers.count(experiment.cases, 'item')}", rank=4)
+    return block.folded(f"All items ({experiment.cases:,})", rank=4)

@@ -6,6 +6,7 @@ from datetime import timedelta
 UNKNOWN = "unknown"
 MINUS = "−"
 _HUGE = 1e12
+_DUST = 1e-12  # what floating point leaves of a difference between equal numbers
 _AGES = (("year", 365 * 86_400), ("month", 30 * 86_400), ("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 
@@ -18,7 +19,7 @@ def money(usd: float | None) -> str:
     """$0.0112, $1.50, −$0.0031."""
     if usd is None or not math.isfinite(usd):
         return UNKNOWN
-    return f"{MINUS if usd < 0 else ''}${_written(abs(usd), decimals=2, digits=3)}"
+    return f"{MINUS if usd <= -_DUST else ''}${_written(abs(usd), decimals=2, digits=3)}"
 
 
 def seconds(value: float | None) -> str:
@@ -58,6 +59,7 @@ def delta(metric: str, amount: float | None) -> str:
 
 def relative(share: float | None) -> str:
     """A relative change, with its sign: +32%."""
+    share = share and round(share, 4)
     return _signed(percent(share), share)
 
 
@@ -79,6 +81,10 @@ def apart(metric: str, first: float, second: float) -> tuple[str, str]:
     return texts
 
 
+def is_zero(*amounts: float) -> bool:
+    return all(abs(amount) < _DUST for amount in amounts)
+
+
 def count(amount: int, noun: str, plural: str | None = None) -> str:
     """1 case, 1,200 cases."""
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
@@ -93,14 +99,14 @@ def age(elapsed: timedelta) -> str:
 
 
 def _signed(text: str, amount: float | None) -> str:
-    return f"+{text}" if amount is not None and amount > 0 and text != UNKNOWN else text
+    return f"+{text}" if amount is not None and amount >= _DUST and text != UNKNOWN else text
 
 
 def _written(amount: float | None, *, decimals: int, digits: int) -> str:
     """With `decimals` places, fewer for large values, and more where `digits` would not show."""
     if amount is None or not math.isfinite(amount):
         return UNKNOWN
-    size = abs(amount)
+    size = abs(amount) if abs(amount) >= _DUST else 0
     if size >= _HUGE or 0 < size < 1e-7:
         text = f"{size:.1e}"
     elif size >= 100 or size == 0:
@@ -111,4 +117,4 @@ def _written(amount: float | None, *, decimals: int, digits: int) -> str:
         if needed > decimals:
             whole, _, places = text.partition(".")
             text = f"{whole}.{places.rstrip('0').ljust(decimals, '0')}".rstrip(".")
-    return f"{MINUS if amount < 0 else ''}{text}"
+    return f"{MINUS if size and amount < 0 else ''}{text}"

@@ -21,6 +21,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     tones: list[Tone] | None = None
+    note: str = ""
 
 
 def metric_tables(experiment: ExperimentSummary) -> tuple[Table, Table]:
@@ -78,43 +79,54 @@ def attribution_lines(metric: str, attribution: Attribution) -> list[str]:
 
 def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
     metrics = {name: experiment.metrics[name] for name in names}
+    # Where there is a change, the row shows what was compared, so that its figures add up.
+    shown = {
+        name: (metric.value, metric.scored)
+        if metric.paired_value is None
+        else (metric.paired_value, metric.paired)
+        for name, metric in metrics.items()
+    }
     partial = any(
-        m.scored != experiment.cases and m.kind != "run" and m.value is not None for m in metrics.values()
+        value is not None and cases != experiment.cases and metrics[name].kind != "run"
+        for name, (value, cases) in shown.items()
     )
-    rows, tones = [], []
+    rows, tones, overall = [], [], []
     for name, metric in metrics.items():
         result, tone = _result(metric, accepted=bool(experiment.accepted))
+        value = numbers.value(name, shown[name][0])
+        if value != (own := numbers.value(name, metric.value)):
+            overall.append(f"{quoted(name)} is {own} over its {numbers.count(metric.scored, 'scored case')}")
         rows.append(
             [
                 LABELS[name] if name in LABELS and metric.kind == "usage" else quoted(name),
                 "" if metric.baseline is None else numbers.value(name, metric.baseline),
-                _value(name, metric),
+                value,
                 *_change(name, metric),
-                f"{metric.scored:,}" if partial and metric.kind != "run" else "",
+                f"{shown[name][1]:,}" if partial and metric.kind != "run" else "",
                 result,
             ]
         )
         tones.append(tone)
     header = ["Metric", "Baseline", "This run", "Change", "Interval", "Cases", "Result"]
-    return _without_empty_columns(Table(header, rows, tones if any(row[-1] for row in rows) else None))
-
-
-def _value(name: str, metric: Metric) -> str:
-    """Crashed and new cases make the compared value another one than the value over all scored cases."""
-    value, paired = numbers.value(name, metric.value), numbers.value(name, metric.paired_value)
-    return value if metric.paired_value is None or paired == value else f"{value} ({paired} as compared)"
+    table = _without_empty_columns(Table(header, rows, tones if any(row[-1] for row in rows) else None))
+    if overall:
+        crashes = ", and a crash counts as the worst score" if experiment.errored else ""
+        table.note = f"The table compares the cases that both runs have{crashes}. {'; '.join(overall[:4])}."
+    return table
 
 
 def _change(name: str, metric: Metric) -> tuple[str, str]:
-    if metric.relative is not None:
-        ends = metric.relative_interval
-        return numbers.relative(metric.relative), numbers.relative_interval(ends) if ends and any(
-            ends
-        ) else ""
     if metric.delta is None:
         return "", ""
-    ends = metric.interval
-    return numbers.delta(name, metric.delta), numbers.interval(name, ends) if ends and any(ends) else ""
+    ends = None if _unmoved(metric) else metric.interval
+    if metric.relative is None:
+        return numbers.delta(name, metric.delta), numbers.interval(name, ends) if ends else ""
+    ends = ends and metric.relative_interval
+    return numbers.relative(metric.relative), numbers.relative_interval(ends) if ends else ""
+
+
+def _unmoved(metric: Metric) -> bool:
+    return numbers.is_zero(metric.delta or 0, *(metric.interval or ()))
 
 
 def _result(metric: Metric, *, accepted: bool) -> tuple[str, Tone]:
@@ -130,7 +142,7 @@ def _result(metric: Metric, *, accepted: bool) -> tuple[str, Tone]:
         case "better":
             return "better", "good"
         case "within_noise":
-            return "same" if metric.delta == 0 else "within noise", "plain"
+            return "same" if _unmoved(metric) else "within noise", "plain"
         case "untested" if metric.delta is not None:
             return "untested", "plain"
     return "", "plain"

@@ -151,6 +151,7 @@ class _Page:
             if table.tones:
                 figures[-1] = cells[-1]
             self._add("  ".join([label.ljust(widths[0]), *figures]), tone)
+        self.say(table.note)
         if len(table.rows) > MAX_TABLE_ROWS:
             self.say(f"… and {len(table.rows) - MAX_TABLE_ROWS:,} more in summary.json.")
 

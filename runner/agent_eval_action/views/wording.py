@@ -56,7 +56,8 @@ def names(items: list[str], most: int = MAX_NAMES) -> str:
 
 def scope(experiment: ExperimentSummary) -> str:
     """How much the verdict rests on."""
-    if not experiment.cases:
+    said = f"{experiment.scored:,} of {experiment.cases:,} scored"
+    if not experiment.cases or any(said in reason for reason in experiment.reasons):
         return ""
     trials = f", {experiment.trials:,} trials each" if experiment.trials > 1 else ""
     return f"{experiment.scored:,} of {count(experiment.cases, 'case')} scored{trials}."
@@ -70,7 +71,8 @@ def baseline(summary: Summary) -> str:
     if info.state == "none":
         return f"No baseline yet{_because(info.source)}"
     if info.state != "found":
-        return "Not compared with a baseline."
+        measured = any(experiment.cases for experiment in summary.experiments)
+        return "Not compared with a baseline." if measured and info.state == "off" else ""
     details = []
     if info.created_at:
         elapsed = _aware(summary.created_at) - _aware(info.created_at)
@@ -88,14 +90,21 @@ def baseline(summary: Summary) -> str:
 
 def alerts(summary: Summary) -> list[str]:
     """What went wrong around the run as a whole."""
-    unfetched = f"Could not fetch the baseline{_because(summary.baseline.source)}"
+    cause = summary.baseline.source
+    said = any(cause in reason for experiment in summary.experiments for reason in experiment.reasons)
+    unfetched = f"Could not fetch the baseline{_because('' if said else cause)}"
     return [unfetched] * (summary.baseline.state == "unavailable") + list(map(sentence, summary.notes))
 
 
 def small_print(experiment: ExperimentSummary) -> list[str]:
     """What qualifies the verdict, most important first."""
     lines = _suspects(experiment.suspects)
-    if experiment.status == "passed":
+    if experiment.status == "passed" and not experiment.accepted:
+        if ungated := [name for name, metric in experiment.metrics.items() if metric.verdict == "changed"]:
+            lines.append(
+                f"{names(ungated, 3)} changed beyond noise. To gate on a score, say in `agent-eval.toml` "
+                "whether `better` is higher or lower."
+            )
         lines += [
             f"A {'rise' if metric.better == 'lower' else 'drop'} in {quoted(name)} smaller than about "
             f"{numbers.value(name, metric.detectable)} could go unnoticed with this many cases and trials."
@@ -104,8 +113,9 @@ def small_print(experiment: ExperimentSummary) -> list[str]:
         ][:1]
     cost = experiment.metrics.get("cost_usd")
     if cost and cost.note:
-        state = "unknown" if cost.value is None else "incomplete"
-        lines.append(sentence(cost.note if cost.note.startswith("Cost") else f"Cost is {state}: {cost.note}"))
+        state = "unknown" if cost.value is None else "unknown for some cases"
+        settled = cost.note.startswith(("partial", "within"))
+        lines.append(sentence(f"Cost is {cost.note}" if settled else f"Cost is {state}: {cost.note}"))
     return lines
 
 
@@ -117,8 +127,9 @@ def details(experiment: ExperimentSummary) -> list[str]:
         for name, metric in experiment.metrics.items()
         if metric.note and name != "cost_usd"
     ]
-    if experiment.flaky:
-        lines.append(f"Flaky, with mixed results across trials: {names(experiment.flaky)}.")
+    suspects = {suspect.case for suspect in experiment.suspects}
+    if flaky := [case for case in experiment.flaky if case not in suspects]:
+        lines.append(f"Flaky, with mixed results across trials: {names(flaky)}.")
     for name, rates in experiment.pass_k.items():
         each = ", ".join(f"pass^{k} {numbers.number(rate)}" for k, rate in enumerate(rates[:10], start=1))
         lines.append(f"{quoted(name)}, the chance that all of k trials pass: {each}.")
@@ -128,7 +139,7 @@ def details(experiment: ExperimentSummary) -> list[str]:
         lines.append(f"The agent cost {numbers.money(experiment.total_cost_usd)} in all.")
     if experiment.judge_cost_usd is not None:
         lines.append(f"Judges cost {numbers.money(experiment.judge_cost_usd)} a case, apart from the agent.")
-    if any(metric.relative for metric in experiment.metrics.values()):
+    if any(not numbers.is_zero(metric.relative or 0) for metric in experiment.metrics.values()):
         lines.append("A change in percent is that of the typical case (the geometric mean).")
     return lines
 
@@ -141,7 +152,7 @@ def categories(experiment: ExperimentSummary) -> list[str]:
         labels = sorted(shares.value | before, key=lambda x: -max(shares.value.get(x, 0), before.get(x, 0)))
         parts = [
             f"{quoted(label, 40)} {numbers.percent(shares.value.get(label, 0))}"
-            + (f" (was {numbers.percent(before.get(label, 0))})" if before else "")
+            + (f" (was {numbers.percent(before.get(label, 0))})" if before and before != shares.value else "")
             for label in labels[:MAX_CATEGORIES]
         ]
         more = f" and {len(labels) - MAX_CATEGORIES:,} more" if len(labels) > MAX_CATEGORIES else ""
@@ -158,15 +169,15 @@ def crash_lines(crash: Crash, *, with_text: bool) -> list[str]:
     """The end of the traceback, which may quote a case, and the error if that does not end with it."""
     lines = last_lines(crash.traceback) if with_text else []
     error = one_line(crash.error, 1_000)
-    return lines if error[:150] in " ".join(lines) else [*lines, error]
+    return lines if error[:150] in one_line(" ".join(lines), 10_000) else [*lines, error]
 
 
 def _suspects(suspects: list[Suspect]) -> list[str]:
-    broken, flaky, open_ = (
+    flaky, open_ = (
         list(dict.fromkeys(suspect.case for suspect in suspects if suspect.outcome == outcome))
-        for outcome in ("broken", "flaky", "inconclusive")
+        for outcome in ("flaky", "inconclusive")
     )
-    lines = [f"Confirmed broken: {names(broken)}."] if broken else []
+    lines = []
     if open_:
         unsettled = [suspect for suspect in suspects if suspect.outcome == "inconclusive"]
         calls = sum(suspect.calls_needed for suspect in unsettled)
@@ -175,12 +186,12 @@ def _suspects(suspects: list[Suspect]) -> list[str]:
         settle = f" Up to {count(calls, 'more agent call')}{price} would settle it." if calls else ""
         lines.append(f"Inconclusive, not blocking: {names(open_)} passed before and failed here.{settle}")
     if flaky:
-        lines.append(f"Flaky, not broken: {names(flaky)}.")
+        lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
     return lines
 
 
 def _because(reason: str) -> str:
-    return f": {sentence(reason)}" if reason else "."
+    return f"{'.' if reason[0].isupper() else ':'} {sentence(reason)}" if reason else "."
 
 
 def _aware(moment: datetime) -> datetime:
