@@ -1,4 +1,4 @@
-"""The judge against llama.cpp. The model is too small to judge well, so it is a source of real bad replies."""
+"""The judge against llama.cpp. The model is too small to judge well, and gives real bad replies."""
 
 import shutil
 import socket

@@ -4,6 +4,7 @@ from copy import deepcopy
 import pytest
 from msgspec.structs import replace
 
+from agent_eval_action.record.approved import approved_text, read_approved
 from agent_eval_action.record.file import add_grades
 from agent_eval_action.record.privacy import Privacy
 from agent_eval_action.scoring.checks import check
@@ -12,7 +13,7 @@ from agent_eval_action.scoring.prices import Prices
 from agent_eval_action.scoring.rescore import graders_digest, needs_rescoring, rescore
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, policy
-from tests.support import make_run, tool, trial
+from tests.support import make_run, tool, trial, write
 
 EXPECT = {"must_call": ["find"], "keywords": ["shipped"], "tool_arguments": {"find": {"id": 1}}}
 STRICTER = {**EXPECT, "must_call": ["find", "verify"], "keywords": ["shipped", "Friday"]}
@@ -126,3 +127,10 @@ def test_a_run_with_its_expectations_withheld_takes_none_from_the_baseline():
     baseline, like = live_run(), withheld(live_run(), case_text=False)
     assert not needs_rescoring(baseline, like)
     assert rescored(baseline, like=like) == trial_of(like).numbers()
+
+
+def test_an_approved_file_loses_only_the_scores_of_changed_graders(model, tmp_path):
+    approved = write(tmp_path / "approved.json", approved_text(live_run(rules=TONE + SHORT)))
+    rules = TONE.replace("polite", "warm") + SHORT + "[metrics.not_empty]\nmin = 1"
+    like = live_run(rules=rules)
+    assert rescored(read_approved(approved), rules, like).keys() == trial_of(like).numbers().keys() - {"tone"}

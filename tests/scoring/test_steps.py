@@ -122,6 +122,12 @@ def test_arguments_are_alike_however_they_were_recorded(recorded):
     assert step.arguments_digest == digest({"a": "é", "b": [2]})
 
 
+def test_a_langchain_tool_message_gives_its_content_and_its_error():
+    message = {"content": "no such order", "type": "tool", "tool_call_id": "1", "status": "error"}
+    (step,) = traced(observation("find", "tool", output=message)).steps
+    assert (step.output, step.error) == ("no such order", "no such order")
+
+
 def test_masked_or_absent_arguments_are_unknown():
     masked = replace(observation("a", "tool", input="***"), input_masked=True)
     assert [step.arguments_digest for step in traced(masked, observation("b", "tool")).steps] == [None, None]

@@ -57,8 +57,8 @@ def applicable(case: Case, policy: Policy) -> tuple[set[str], set[str]]:
 
 def named_metrics(policy: Policy) -> set[str]:
     """The built-in metrics that the policy has a rule for, in any experiment."""
-    tables = [policy.metrics, *(rules.metrics for rules in policy.experiments.values())]
-    return {name for table in tables for name in table if name in METRICS}
+    names = set(policy.metrics).union(*(rules.metrics for rules in policy.experiments.values()))
+    return names & METRICS.keys()
 
 
 def scored_by_script(trial: Trial) -> set[str]:

@@ -132,10 +132,21 @@ def read_span(span: Span, start_ns: int) -> Step:
         step.model = model
     if prompt := attributes.get(LANGFUSE + "prompt.name"):
         step.prompt = f"{prompt}@{attributes.get(LANGFUSE + 'prompt.version', '')}"
-    set_text(step, _first(attributes, INPUT), _first(attributes, OUTPUT))
+    result = _first(attributes, OUTPUT)
+    set_text(step, _first(attributes, INPUT), _tool_result(step, result) if kind == "tool" else result)
     if span.input_masked:
         step.arguments_digest = None
     return step
+
+
+def _tool_result(step: Step, result: Any) -> Any:
+    """LangChain wraps a result in a message. Under SDK 4.6 only its status shows a handled error."""
+    match parsed(result) if "tool_call_id" in as_text(result) else None:
+        case {"type": "tool", "content": content, "status": status}:
+            if status == "error":
+                step.error = step.error or cut(as_text(content), MAX_CONTEXT_CHARACTERS) or "error"
+            return content
+    return result
 
 
 def set_text(step: Step, given: Any, result: Any) -> None:

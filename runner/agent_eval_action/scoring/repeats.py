@@ -17,7 +17,7 @@ MODEL_CALLS = ("model", "embedding")
 Children = Mapping[str | None, list[Step]]
 
 
-def drop_repeats(steps: list[Step], recorded_by: Mapping[str, Hashable] | None = None) -> None:
+def drop_repeats(steps: list[Step], recorded_by: Mapping[str, Hashable]) -> None:
     """`steps` are in order of start. `recorded_by` names the instrumentation behind each step id."""
     children: dict[str | None, list[Step]] = defaultdict(list)
     for step in steps:
@@ -29,7 +29,7 @@ def drop_repeats(steps: list[Step], recorded_by: Mapping[str, Hashable] | None =
             _merge_wrapped_tool(step, children)
         if step.kind in MODEL_CALLS or step.usage or step.reported_cost_usd:
             _drop_repeated_usage(step, children)
-    if recorded_by and len(set(recorded_by.values())) > 1:
+    if len(set(recorded_by.values())) > 1:
         _merge_twins(steps, recorded_by)
 
 

@@ -37,8 +37,9 @@ def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None
 
     With `like`, shared cases take that run's expectations, and an unchanged judge is not asked again.
     """
-    digests = _grader_digests(policy)
-    changed = {name for name, value in digests.items() if value not in run.graders.split("-")}
+    known = run.graders.split("-")
+    new = {name for name, value in _grader_digests(policy).items() if value not in known}
+    changed = new & {*policy.checks, *policy.judges}  # naming a built-in metric does not change it
     questions: list[tuple[Case, Trial, set[str]]] = []
     for case, source in _with_sources(run, like):
         before, after = expectations_of(case), expectations_of(source)
@@ -48,15 +49,18 @@ def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None
         elif before != after:
             case.metadata = {**case.metadata, "expect": source.metadata.get("expect")}
             case.text_faithful &= source.text_faithful
+        graded = {name for trial in source.trials for name in _graded(trial)}
         for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns):
-            old = {score.name for score in trial.scores if score.source in ("check", "judge")}
+            # An approved file does not say where a score came from, and a check may succeed an evaluator.
+            trial.scores = [score for score in trial.scores if score.name not in stale & graded]
+            old = _graded(trial)
             blind = _blind(run, case, source, trial, policy, old)
             unchanged_judges = old & policy.judges.keys() if like else set()
             kept = (blind | unchanged_judges) - stale
             _clear(trial, kept)
             grades = check(replace(source, expected=case.expected), trial, policy, without=blind)
             if like is None and not trial.crashed:
-                lost = (blind & stale) - scored_by_script(trial)
+                lost = (blind & (new - old)) - scored_by_script(trial)
                 grades.failures += [_not_stored(name, policy) for name in sorted(lost)]
             add_grades(trial, grades)
             prices.price_judges(trial)
@@ -86,6 +90,10 @@ def _with_sources(run: Run, like: Run | None) -> Iterator[tuple[Case, Case]]:
             yield case, source if case.digest in (None, source.digest) else case
 
 
+def _graded(trial: Trial) -> set[str]:
+    return {score.name for score in trial.scores if score.source in ("check", "judge")}
+
+
 def _inputs(name: str, expect: dict[str, Any] | None) -> list[Any]:
     return [(expect or {}).get(key) for key in METRICS[name].expectations]
 
@@ -103,9 +111,8 @@ def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old
         "step_text": has_steps and (has_output or is_traced(trial)),
     }
     names = set().union(*applicable(source, policy))
-    if source is case and not run.case_text:
-        names |= old & METRICS.keys()  # their expectations were withheld too
-    blind = set()
+    # Without its expectations, nothing says which metrics a case was due.
+    blind = old & METRICS.keys() if source is case and not run.case_text else set()
     for name in names:
         if declared := policy.checks.get(name):
             has_subject = has["step_text" if declared.steps else "output"]
