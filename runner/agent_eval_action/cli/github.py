@@ -53,7 +53,9 @@ def publish(
 @click.option("--branch", required=True, help="The branch whose runs to fetch.")
 @click.option("--out", type=Folder, required=True, help="Gets a folder for each run.")
 @click.option("--key", help="The job's key, shown under its comment. Needed where several jobs store runs.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="The most runs to fetch.")
+@click.option(
+    "--limit", type=click.IntRange(1), default=50, show_default=True, help="The most runs to fetch."
+)
 def history(branch: str, out: Path, key: str | None, limit: int) -> None:
     """Download a branch's past runs from the workflow artifacts.
 

@@ -51,11 +51,13 @@ class Step:
         try:
             self._evaluate()
         except Exception as error:
+            given = [self.context.token, self.inputs.text("langfuse_secret_key")]
+            scrub = Secrets(os.environ, given).scrub
             expected = isinstance(error, UserError | OSError)
             if not expected:
                 with plain_log():
-                    print(self._scrub(traceback.format_exc()))
-            problem = self._scrub(str(error) if expected else f"agent-eval crashed: {error!r}")
+                    print(scrub(traceback.format_exc()))
+            problem = scrub(str(error) if expected else f"agent-eval crashed: {error!r}")
             # No switch waives this: a step that could not be set up has tested nothing.
             self._write_failure(problem)
             annotate("error", problem)
@@ -68,6 +70,7 @@ class Step:
         fail_on_regression = inputs.flag("should_fail_on_regression", True)
         request = build_request(inputs, self.context, self.key, self.folder)
         install_sdks(request, inputs, self.private)
+        os.environ.update(request.environment)  # a `langfuse:` baseline is read in this process
         if shards := inputs.text("merge_shards"):
             request.paths = find_shards(shards)
         summary = (merge if shards else run)(request).summary
@@ -86,7 +89,7 @@ class Step:
 
     def _open(self) -> None:
         """Leave the later steps something to report, even if this process is killed."""
-        set_outputs(comment=self.inputs.flag("should_comment_on_pr", True))
+        set_outputs(comment=self.inputs.flag("should_comment_on_pr", True) and not self.inputs.text("shard"))
         artifact = artifact_name(self.key, self.inputs.shard())
         set_outputs(artifact_name=artifact)
         if not (directory := Path(self.inputs.text("working_directory"))).is_dir():
@@ -107,10 +110,6 @@ class Step:
         (self.folder / SUMMARY_FILE).write_bytes(msgspec.json.encode(summary))
         (self.folder / RESULT_FILE).write_bytes(msgspec.json.encode(result))
         set_outputs(output_directory=self.folder, result_path=self.folder / RESULT_FILE)
-
-    def _scrub(self, text: str) -> str:
-        given = {"GITHUB_TOKEN": self.context.token, **self.inputs.langfuse_environment()}
-        return str(Secrets(os.environ).scrub(Secrets(given).scrub(text)))
 
 
 def _claim(key: str) -> tuple[str, Path]:

@@ -11,7 +11,7 @@ from agent_eval_action.github.keys import artifact_name
 from agent_eval_action.github.lineage import Candidate, walk
 from agent_eval_action.github.target import Target
 from agent_eval_action.pipeline.request import Baseline
-from agent_eval_action.record.file import read_run
+from agent_eval_action.record.file import RUN_FILE
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo
 
@@ -19,15 +19,15 @@ MAX_POOLED = 5
 MAX_DOWNLOADS = 15
 
 
-def find_baseline(context: Context, key: str, target: Target) -> Baseline:
+def find_baseline(context: Context, key: str, target: Target, *, brief: bool = True) -> Baseline:
     try:
         with TemporaryDirectory() as folder:
-            return _search(Api(context), key, target, Path(folder))
+            return _search(Api(context), key, target, Path(folder, RUN_FILE), brief)
     except UserError as error:
         return Baseline(BaselineInfo("unavailable", str(error)))
 
 
-def _search(api: Api, key: str, target: Target, folder: Path) -> Baseline:
+def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> Baseline:
     artifacts = [
         artifact
         for artifact in list_artifacts(api, name=artifact_name(key))
@@ -44,7 +44,7 @@ def _search(api: Api, key: str, target: Target, folder: Path) -> Baseline:
                 break
             downloads_left -= 1
             try:
-                if run := candidate.fetch(api, folder / str(candidate.artifact.id)):
+                if run := candidate.fetch(api, scratch, brief=brief):
                     found.append((candidate, run))
             except GitHubError:
                 if not found:
@@ -53,7 +53,7 @@ def _search(api: Api, key: str, target: Target, folder: Path) -> Baseline:
             except UserError as error:
                 unreadable = unreadable or f"Artifact {candidate.artifact.id} cannot be read. {error}"
         if found:
-            return _choose(found, target, base_tree, distance, folder)
+            return _choose(found, target, base_tree, distance)
         if not downloads_left:
             raise UserError(f"None of the last {MAX_DOWNLOADS} runs of `{target.branch}` is complete.")
     if unreadable:
@@ -65,13 +65,12 @@ def _tree(run: Run) -> str | None:
     return run.git.tree if run.git else None
 
 
-def _choose(
-    found: list[tuple[Candidate, Run]], target: Target, base_tree: str, distance: int, folder: Path
-) -> Baseline:
+def _choose(found: list[tuple[Candidate, Run]], target: Target, base_tree: str, distance: int) -> Baseline:
     best, best_run = next((pair for pair in found if _tree(pair[1]) == base_tree), found[0])
     tree = _tree(best_run)
     alike = [pair for pair in found if pair[0] is best or (tree and _tree(pair[1]) == tree)]
-    newest, newest_run = max(alike, key=lambda pair: pair[1].created_at)
+    alike.sort(key=lambda pair: pair[1].created_at, reverse=True)
+    newest, newest_run = alike[0]
     info = BaselineInfo(
         state="found",
         source=f"`{target.branch}`" + (f" (the run of pull request {newest.pull})" if newest.pull else ""),
@@ -80,5 +79,4 @@ def _choose(
         exact=tree == base_tree,
         distance=distance,
     )
-    alike.sort(key=lambda pair: pair[1].created_at, reverse=True)
-    return Baseline(info, [read_run(folder / str(candidate.artifact.id)) for candidate, _ in alike])
+    return Baseline(info, [run for _, run in alike])

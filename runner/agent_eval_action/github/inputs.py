@@ -47,7 +47,9 @@ class Inputs:
         if chosen := self.text("comment_key"):
             return chosen_key(chosen)
         matrix = msgspec.json.decode(self.text("matrix") or "null") or {}
-        paths = [Path(self.text("working_directory"), path).as_posix() for path in self.lines("experiment_path")]
+        paths = [
+            Path(self.text("working_directory"), path).as_posix() for path in self.lines("experiment_path")
+        ]
         return default_key(variable("GITHUB_JOB"), matrix, [*paths, self.text("dataset_name")])
 
     def shard(self) -> tuple[int, int] | None:

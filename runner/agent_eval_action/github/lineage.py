@@ -22,11 +22,11 @@ class Candidate:
     commit: Commit
     pull: int | None  # the pull request that was merged as the commit; None for a run on the branch
 
-    def fetch(self, api: Api, path: Path) -> Run | None:
+    def fetch(self, api: Api, path: Path, *, brief: bool = True) -> Run | None:
         """Download the run to `path`. None where it is incomplete, or tested something else."""
         if not extract(api, self.artifact, RUN_FILE, path, MAX_FILE_BYTES):
             return None
-        run = read_run(path, brief=True)
+        run = read_run(path, brief=brief)
         if self.pull is None:
             # Runs are also filed under a branch when it is the head of a pull request, or when a
             # workflow on it checks out other code.

@@ -8,8 +8,9 @@ from agent_eval_action.execution.node import install_sdk
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.inputs import Inputs
 from agent_eval_action.github.sdk import ensure_python_sdk, job_python
-from agent_eval_action.github.target import find_target
+from agent_eval_action.github.target import fetch_base, find_target
 from agent_eval_action.pipeline.request import Baseline, Request
+from agent_eval_action.policy import load_policy
 from agent_eval_action.record.file import RUN_FILE
 
 
@@ -47,7 +48,8 @@ def _add_base(request: Request, inputs: Inputs, context: Context, key: str) -> N
     def from_artifacts() -> Baseline:
         from agent_eval_action.github.baseline import find_baseline
 
-        return find_baseline(context, key, target)
+        policy = load_policy(request.config)
+        return find_baseline(context, key, target, brief=not (policy.checks or policy.judges))
 
     def accepted() -> bool:
         from agent_eval_action.github.label import is_accepted
@@ -55,7 +57,9 @@ def _add_base(request: Request, inputs: Inputs, context: Context, key: str) -> N
         return is_accepted(context)
 
     request.accepted = accepted
-    request.base_commit = target.commit if target.is_base else None
+    if target.is_base:
+        request.base_commit = target.commit
+        fetch_base(context, target.commit)
     match inputs.text("baseline").lower():
         case "rerun" if target.is_base:
             request.baseline = [f"git:{target.commit}"]

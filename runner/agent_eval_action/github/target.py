@@ -1,10 +1,12 @@
 """What the checked-out code is a change to."""
 
+import os
 import re
+from base64 import b64encode
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from agent_eval_action.git import git
+from agent_eval_action.git import fetch_commit, git
 from agent_eval_action.github.context import Context, variable
 from agent_eval_action.github.job import annotate
 from agent_eval_action.github.payloads import Comparison
@@ -55,3 +57,26 @@ def _merge_base(context: Context, base: str, head: str) -> str | None:
     except GitHubError as error:
         annotate("warning", f"Could not find where this branch began, so the base is {base}. {error}")
         return None
+
+
+def fetch_base(context: Context, commit: str) -> None:
+    """Fetch with our token where the checkout kept none, so that the base's policy and code are at hand."""
+    setting = f"http.{context.server_url}/.extraheader"
+    if not context.token or git("config", "--get", setting):
+        return
+    # In variables, and only for now: the script must not find the token on disk or in its environment.
+    index = int(variable("GIT_CONFIG_COUNT") or 0)
+    credentials = b64encode(f"x-access-token:{context.token}".encode()).decode()
+    added = {
+        "GIT_CONFIG_COUNT": str(index + 1),
+        f"GIT_CONFIG_KEY_{index}": setting,
+        f"GIT_CONFIG_VALUE_{index}": f"Authorization: basic {credentials}",
+    }
+    replaced = {name: os.environ[name] for name in added if name in os.environ}
+    os.environ.update(added)
+    try:
+        fetch_commit(commit)
+    finally:
+        for name in added:
+            del os.environ[name]
+        os.environ.update(replaced)

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs the action from uv.lock under RUNNER_TEMP. The job's PATH and Python stay as they are.
+set -euo pipefail
+
+private="$RUNNER_TEMP/agent-eval"
+
+uv=$(command -v uv || true)
+if [[ -z $uv ]]; then
+  uv="$private/uv/bin/uv"
+  if [[ ! -d $private/uv ]]; then
+    if ! python=$(command -v python || command -v python3); then
+      echo "::error title=agent-eval::The job has neither Python nor uv. Add actions/setup-python before this step."
+      exit 1
+    fi
+    PIP_REQUIRE_VIRTUALENV=0 PIP_USER=0 "$python" -m pip install --quiet --disable-pip-version-check \
+      --no-compile --require-hashes --requirement "$GITHUB_ACTION_PATH/launcher/uv.txt" --target "$private/uv"
+  fi
+fi
+
+# The job's own uv settings are about its project, not ours.
+unset UV_LOCKED UV_FROZEN UV_DEV UV_PROJECT UV_WORKING_DIR UV_COMPILE_BYTECODE VIRTUAL_ENV PYTHONPATH
+UV_PROJECT_ENVIRONMENT="$private/venv" \
+  "$uv" sync --quiet --frozen --no-dev --python '>=3.11' --directory "$GITHUB_ACTION_PATH"
+
+python="$private/venv/bin/python"
+if [[ $RUNNER_OS == Windows ]]; then
+  python="$private/venv/Scripts/python.exe"
+  uv=$(cygpath --mixed "${uv%.exe}.exe")
+fi
+printf 'python=%s\nuv=%s\n' "$python" "$uv" >>"$GITHUB_OUTPUT"

@@ -1,0 +1,291 @@
+"""The action's main step, in this process. test_act.py runs action.yml itself."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.github import action, sdk
+from agent_eval_action.github import request as request_module
+from agent_eval_action.github.context import Context
+from agent_eval_action.github.inputs import Inputs
+from agent_eval_action.github.outputs import TRUNCATED, result_json
+from agent_eval_action.github.publishing import read_summary
+from agent_eval_action.github.request import build_request, install_sdks
+from agent_eval_action.pipeline.request import Outcome, Request
+from agent_eval_action.summary import ExperimentSummary, Summary
+from agent_eval_action.views.result import result_v1
+from tests.fakes.github import TOKEN, zipped
+from tests.github.project import AGENT, POLICY, SCRIPT, breaking
+from tests.github.result_shape import in_v1_shape
+from tests.support import make_run, trial, write
+
+
+def read_outputs():
+    text = Path(os.environ["GITHUB_OUTPUT"]).read_text(encoding="utf-8")
+    return {name: value for name, _, value in re.findall(r"^(\w+)<<(\w+)\n(.*?)\n\2$", text, re.M | re.S)}
+
+
+def summary_of(outputs):
+    return read_summary(Path(outputs["output_directory"], "summary.json"))
+
+
+@pytest.fixture
+def give(monkeypatch):
+    def give(**inputs):
+        for name, value in inputs.items():
+            monkeypatch.setenv(f"AGENT_EVAL_INPUT_{name.upper()}", value)
+
+    return give
+
+
+@pytest.fixture
+def inputs(give):
+    return lambda **values: give(**values) or Inputs()
+
+
+@pytest.fixture
+def step(give):
+    def step(**inputs):
+        usual = {"experiment_path": "evals", "github_token": TOKEN, "notebook": "false"}
+        give(**{**usual, "python": sys.executable, "should_skip_sdk_installation": "true", **inputs})
+        action.run_action()
+        return read_outputs()
+
+    return step
+
+
+@pytest.fixture
+def job(project, enter):
+    job = project.pull_job(project.open_pull(AGENT))
+    enter(job)
+    return job
+
+
+@pytest.mark.parametrize(("words", "meaning"), [("true YES y 1", True), ("False no N 0", False)])
+def test_booleans_ignore_case_and_space_and_blank_means_the_default(inputs, words, meaning):
+    for word in words.split():
+        assert inputs(switch=f" {word}\n").flag("switch", not meaning) is meaning
+    assert inputs(switch=" ").flag("switch", meaning) is meaning
+
+
+def test_inputs_become_the_request(job, inputs, monkeypatch, project):
+    monkeypatch.setenv("GITHUB_ACTOR", "opener")
+    monkeypatch.setenv("GITHUB_TRIGGERING_ACTOR", "rerunner")
+    monkeypatch.setenv("GITHUB_RUN_ATTEMPT", "2")
+    monkeypatch.setenv("GITHUB_WORKFLOW", "")
+    given = inputs(
+        experiment_path=" evals/a.py\r\n\r\nevals/b c.ts ",
+        experiment_metadata="# a=remark\r\n\r\n url = http://x/?a=b \nlangfuse.event=mine\nno pair\nempty=",
+        dataset_name=" support ",
+        dataset_version="2026-04-27T00:00:00Z",
+        trials="3",
+        case_text="no",
+        baseline="Rerun",
+        check_run_id="77",
+    )
+    request = build_request(given, Context.read(TOKEN), "eval", Path("out"))
+    assert request.paths == ["evals/a.py", "evals/b c.ts"]
+    assert (request.dataset, request.dataset_version) == ("support", "2026-04-27T00:00:00Z")
+    assert (request.trials, request.max_concurrency, request.case_text) == (3, None, False)
+    assert (request.baseline, request.base_commit) == ([f"git:{project.tip()}"], project.tip())
+    assert request.withheld_secrets == [TOKEN]
+    assert request.metadata == {
+        "langfuse.git_sha": job.sha,
+        "langfuse.branch": "1/merge",
+        "langfuse.event": "mine",
+        "langfuse.actor": "rerunner",
+        "langfuse.pr_url": "http://github.localhost/acme/agent/pull/1",
+        "langfuse.github_job_name": "eval",
+        "langfuse.github_job_attempt": "2",
+        "langfuse.github_job_url": f"http://github.localhost/acme/agent/actions/runs/{job.run_id}/job/77",
+        "url": "http://x/?a=b",
+        "empty": "",
+    }
+    assert not [name for name in os.environ if name.startswith("AGENT_EVAL_INPUT_")]
+
+
+@pytest.mark.parametrize(
+    ("given", "inherited", "used"),
+    [
+        ("http://given", "http://inherited", "http://given"),
+        ("", "http://inherited", "http://inherited"),
+        (" ", "", "https://cloud.langfuse.com"),
+    ],
+)
+def test_the_base_url_is_set_under_all_its_names(inputs, monkeypatch, given, inherited, used):
+    monkeypatch.setenv("LANGFUSE_BASE_URL", inherited)
+    values = inputs(langfuse_public_key="pk", langfuse_secret_key=" sk\n", langfuse_base_url=given)
+    assert values.langfuse_environment() == {
+        "LANGFUSE_PUBLIC_KEY": "pk",
+        "LANGFUSE_SECRET_KEY": "sk",
+        **dict.fromkeys(["LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL"], used),
+    }
+    assert inputs(langfuse_public_key="", langfuse_base_url="").langfuse_environment() == {}
+
+
+def test_the_key_follows_the_matrix_leg_and_script_but_not_their_spelling(inputs):
+    def key(matrix='{"os": "linux", "k": 1}', experiment_path="evals", **rest):
+        return inputs(matrix=matrix, experiment_path=experiment_path, **rest).key()
+
+    assert key() == key('{\n "k": 1, "os": "linux"}', "./evals/")
+    others = [key("null"), key('{"os": "mac", "k": 1}'), key(experiment_path="other"), key(dataset_name="b")]
+    assert len({key(), *others, key(working_directory="service")}) == 6
+    assert key(comment_key="nightly") == "nightly"
+
+
+@pytest.mark.parametrize(
+    ("has_error", "has_regression", "tolerated", "blocks"),
+    [
+        (False, False, "", False),
+        (False, True, "", True),
+        (False, True, "regression", False),
+        (False, True, "script_error", True),
+        (True, False, "", True),
+        (True, False, "regression", True),
+        (True, False, "script_error", False),
+        (True, True, "script_error", True),
+        (True, True, "regression", True),
+        (True, True, "regression script_error", False),
+    ],
+)
+def test_each_switch_tests_its_own_condition(
+    job, step, monkeypatch, has_error, has_regression, tolerated, blocks
+):
+    status = "error" if has_error else "regression" if has_regression else "passed"
+    run = make_run({})
+    verdict = ExperimentSummary("support", status, has_error=has_error, has_regression=has_regression)
+    summary = Summary(1, status, [verdict], run.created_at)
+    monkeypatch.setattr(action, "run", lambda request: Outcome(request.out, run, summary))
+    outputs = step(**{f"should_fail_on_{name}": "false" for name in tolerated.split()})
+    assert outputs["blocks"] == str(blocks).lower()
+    assert (outputs["status"], outputs["failed"]) == (status, str(status != "passed").lower())
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"experiment_path": "nowhere"}, "No experiment script at `nowhere`"),
+        ({"should_fail_on_regression": "maybe"}, "`should_fail_on_regression` is `maybe`"),
+        ({"should_comment_on_pr": "maybe"}, "`should_comment_on_pr` is `maybe`"),
+        ({"trials": "0"}, "`trials` is `0`"),
+        ({"shard": "5/4"}, "`shard` is `5/4`"),
+        ({"shard": "1/4", "merge_shards": "."}, "to one job after them"),
+        ({"merge_shards": "evals"}, "holds no run.jsonl"),
+        ({"dataset_version": "yesterday"}, "`dataset_version` is `yesterday`"),
+        ({"notebook": "mine.ipynb"}, "`notebook` is `mine.ipynb`"),
+        ({"working_directory": "nowhere"}, "`working_directory` is `nowhere`"),
+        ({"python": "python0"}, "`python` is `python0`"),
+        ({"config": "nowhere.toml"}, "No policy at nowhere.toml"),
+        ({"trials": TOKEN}, "`trials` is `[secret]`"),
+    ],
+)
+def test_a_mistake_in_the_set_up_is_reported_and_fails_whatever_the_switches(job, step, capsys, given, cause):
+    outputs = step(should_fail_on_script_error="false", **given)
+    assert (outputs["blocks"], outputs["failed"], outputs["status"]) == ("true", "true", "error")
+    assert cause in summary_of(outputs).experiments[0].reasons[0]
+    assert cause in in_v1_shape(json.loads(outputs["result_json"]))["results"][0]["error"]["message"]
+    assert cause in capsys.readouterr().out
+
+
+def test_a_step_that_is_killed_leaves_the_later_steps_an_incomplete_verdict(job, step, monkeypatch):
+    monkeypatch.setattr(action, "run", lambda request: sys.exit(137))
+    with pytest.raises(SystemExit):
+        step()
+    outputs = read_outputs()
+    assert (outputs["blocks"], outputs["failed"]) == ("true", "true")
+    assert outputs["artifact_name"] == f"agent-eval-{outputs['key']}"
+    assert "incomplete" in summary_of(outputs).experiments[0].reasons[0]
+
+
+def test_two_like_steps_of_one_job_get_different_keys(job, step):
+    first, second = step(trials="0"), step(trials="0")
+    assert second["key"] == f"{first['key']}-2"
+    assert second["output_directory"] != first["output_directory"]
+
+
+@pytest.mark.parametrize(("output", "kept"), [("x" * 100, 500), ("😀" * 2500, 0)], ids=["small", "5 MB"])
+def test_a_large_result_keeps_its_shape_and_says_what_it_lost(output, kept):
+    run = make_run({str(n): trial({"accuracy": 1.0}, output=output) for n in range(500)})
+    result = result_v1(Summary(1, "passed", [], run.created_at), run)
+    text = result_json(write("result.json", json.dumps(result, indent=1)))
+    assert len(text.encode("utf-16")) < 10**6 and "\n" not in text
+    shown = in_v1_shape(json.loads(text))
+    assert len(shown["results"][0]["experiment_result"]["item_results"]) == kept
+    assert (TRUNCATED in shown["action_metadata"]) == (not kept)
+
+
+@pytest.mark.parametrize(
+    ("installed", "asked", "wanted"),
+    [
+        ("4.14.1", "", None),
+        ("5.4.0", "5.4.0", None),
+        (None, "", ["langfuse>=4.6"]),
+        ("3.10.0", "", ["langfuse>=4.6"]),
+        ("5.4.0", "4.14.1", ["langfuse==4.14.1"]),
+        ("5.4.0", "latest", ["langfuse>=4.6", "--upgrade"]),
+    ],
+)
+def test_the_jobs_python_is_left_alone_unless_it_must_change(monkeypatch, installed, asked, wanted):
+    installs = []
+    monkeypatch.setattr(sdk, "_installed_version", lambda python: installed)
+    monkeypatch.setattr(sdk, "_install", lambda python, words: installs.append(words))
+    sdk.ensure_python_sdk("python", asked)
+    assert installs == ([wanted] if wanted else [])
+
+
+def test_only_the_sdks_that_the_scripts_need_are_installed(inputs, monkeypatch):
+    monkeypatch.setattr(request_module, "install_sdk", lambda folder, version: Path(version))
+    paths = {"python": write("a.py", ""), "node": write("b.ts", "")}
+    requests = {name: Request([str(path)], python=sys.executable) for name, path in paths.items()}
+    for request in requests.values():
+        install_sdks(request, inputs(should_skip_sdk_installation="true", python_sdk_version="?"), Path())
+        assert request.node_modules is None
+    install_sdks(requests["node"], inputs(js_sdk_version="5.3.0", python_sdk_version="?"), Path())
+    install_sdks(requests["python"], inputs(), Path())
+    assert (requests["node"].node_modules, requests["python"].node_modules) == (Path("5.3.0"), None)
+    with pytest.raises(UserError, match="`python_sdk_version` is `--pre`"):
+        install_sdks(requests["python"], inputs(python_sdk_version="--pre"), Path())
+
+
+def test_a_migrated_workflow_passes_without_actions_read_and_says_what_to_add(project, enter, step, github):
+    spy = "import os\nopen('seen.txt', 'w', encoding='utf-8').write(repr(dict(os.environ)))\n"
+    enter(project.pull_job(project.open_pull({**AGENT, "evals/support.py": spy + SCRIPT})))
+    github.permissions.remove("actions: read")
+    outputs = step(experiment_metadata="team=support")
+    assert (outputs["blocks"], outputs["failed"]) == ("false", "false")
+    assert "Add `actions: read`" in Path(outputs["output_directory"], "comment.md").read_text(
+        encoding="utf-8"
+    )
+    result = in_v1_shape(json.loads(outputs["result_json"]))
+    assert result == json.loads(Path(outputs["result_path"]).read_bytes())
+    assert result["action_metadata"]["team"] == "support"
+    seen = Path("seen.txt").read_text(encoding="utf-8")
+    assert "langfuse.git_sha" in seen
+    assert TOKEN not in seen and "GITHUB_OUTPUT" not in seen
+
+
+def test_a_gated_pull_request_against_its_base_artifact(project, enter, step, github):
+    policy = {name: text + "deterministic = true\n" for name, text in POLICY.items()}
+    project.commit(AGENT | policy)
+    enter(base := project.branch_job())
+    outputs = step()
+    run_file = Path(outputs["output_directory"], "run.jsonl").read_bytes()
+    github.add_artifact(base.run_id, outputs["artifact_name"], zipped({"run.jsonl": run_file}))
+
+    pull = project.open_pull(breaking("c3"))
+    enter(project.pull_job(pull))
+    outputs = step()
+    summary = summary_of(outputs)
+    assert (outputs["status"], summary.baseline.exact) == ("regression", True)
+    assert summary.experiments[0].newly_failing == ["c3"]
+
+    pull["labels"] = [{"name": "agent-eval:accept"}]
+    assert step(comment_key=outputs["key"] + "-other", baseline="rerun")["status"] == "passed"
+
+    github.fail("/artifacts", 500)
+    assert step()["status"] == "error"
