@@ -100,6 +100,23 @@ def test_a_wrong_argument_is_found_from_digests_alone():
     ]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (lambda n: {"id": f"case-{n}", "top_k": 1}, "call `find` with the argument `top_k: 1`"),
+        (lambda n: {"id": f"case-{n}"}, "call `find` without its `top_k` argument"),
+        (
+            lambda n: {"id": f"CASE-{n}", "top_k": 50},
+            "no longer take the `id` argument of `find` from the input",
+        ),
+    ],
+)
+def test_a_wrong_argument_in_every_case_is_found(arguments, phrase):
+    before = suite(lambda n: trial({"reward": True}, steps=[tool("find", {"id": f"case-{n}", "top_k": 50})]))
+    after = suite(lambda n: trial({"reward": n >= 9}, steps=[tool("find", arguments(n))]))
+    assert explained(before, after).findings == [f"All 9 newly failing cases {phrase} (41 of the other 41)."]
+
+
 def test_errors_spread_over_many_tools_are_one_finding():
     def make(number, error):
         return trial({"reward": True}, steps=[tool(f"tool{number}", error=error)])

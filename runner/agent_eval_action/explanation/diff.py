@@ -9,8 +9,10 @@ import msgspec
 
 from agent_eval_action.record.model import Step
 from agent_eval_action.summary import Edit
+from agent_eval_action.views.text import shortened
 
 DETAIL_CHARACTERS = 160
+ABSENT = "absent"
 
 Pair = tuple[Step | None, Step | None]
 _name = attrgetter("name")
@@ -56,7 +58,7 @@ def changed_arguments(old: Step, new: Step) -> dict[str, tuple[str, str]]:
         for side in sides
     )
     return {
-        key: (before.get(key, "absent"), after.get(key, "absent"))
+        key: (before.get(key, ABSENT), after.get(key, ABSENT))
         for key in before | after
         if before.get(key) != after.get(key)
     }
@@ -112,5 +114,4 @@ def _edit(old: Step | None, new: Step, *, moved: bool, again: bool) -> Edit:
 
 
 def _cut(text: str | None) -> str:
-    text = text or ""
-    return text if len(text) <= DETAIL_CHARACTERS else f"{text[: DETAIL_CHARACTERS - 1]}…"
+    return shortened(text or "", DETAIL_CHARACTERS)

@@ -42,7 +42,7 @@ def explain(
     # An approved baseline has scores only.
     if not any(trial.steps for before, _ in pairs.values() for trial in before):
         return explanation
-    explanation.findings = behaviour_findings(pairs, set(regressed))
+    explanation.findings = behaviour_findings(pairs, set(regressed), {case.id: case.input for case in cases})
     ledgers = {name: found for name in ("cost_usd", "latency_s") if (found := _ledgers(name, pairs))}
     explanation.cost, explanation.latency = (
         attribute(name, *ledgers[name]) if name in ledgers else None for name in ("cost_usd", "latency_s")

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 from agent_eval_action.explanation import chance
-from agent_eval_action.explanation.changes import PHRASES, Change, changes_between
+from agent_eval_action.explanation.changes import ARGUMENT_KINDS, PHRASES, Change, changes_between
 from agent_eval_action.explanation.diff import calls_in, changed_arguments
 from agent_eval_action.record.model import Trial
 
@@ -17,10 +17,10 @@ Pairs = dict[str, tuple[list[Trial], list[Trial]]]  # by case id: the baseline's
 Patterns = dict[Change, dict[str, int]]  # the cases with each change, and the call at which it starts
 
 
-def behaviour_findings(pairs: Pairs, regressed: set[str]) -> list[str]:
+def behaviour_findings(pairs: Pairs, regressed: set[str], inputs: dict[str, object]) -> list[str]:
     """Sentences on the regressed cases first, then on changes across the suite."""
     regressed = regressed & pairs.keys()
-    patterns = _beyond_chance(pairs, regressed)
+    patterns = _beyond_chance(pairs, regressed, inputs)
     others = len(pairs) - len(regressed)
     # A pattern speaks of the regressed cases only if it is at least as common there as elsewhere.
     telling = {
@@ -30,7 +30,7 @@ def behaviour_findings(pairs: Pairs, regressed: set[str]) -> list[str]:
         and len(inside) * others >= (len(cases) - len(inside)) * len(regressed)
     }
     adjective = "newly failing" if all(_flipped(*pairs[case]) for case in regressed) else "worsened"
-    findings = []
+    findings: list[str] = []
     explained: set[str] = set()
     for about_regressed, choices in ((True, telling), (False, patterns)):
         while len(findings) < MAX_FINDINGS and (change := _likeliest_cause(choices, explained)):
@@ -53,14 +53,14 @@ def _flipped(before: list[Trial], after: list[Trial]) -> bool:
     return any((name, 1 - value) in new for name, value in old if value in (0, 1))
 
 
-def _beyond_chance(pairs: Pairs, regressed: set[str]) -> Patterns:
+def _beyond_chance(pairs: Pairs, regressed: set[str], inputs: dict[str, object]) -> Patterns:
     """Changes that gather in the regressed cases, or that happen far more often than their reverse."""
     seen: Patterns = defaultdict(dict)
     reverse: Counter[Change] = Counter()
     for case, (before, after) in pairs.items():
-        for change, start in changes_between(before, after).items():
+        for change, start in changes_between(before, after, inputs[case]).items():
             seen[change][case] = start
-        reverse.update(changes_between(after, before).keys())
+        reverse.update(changes_between(after, before, inputs[case]).keys())
     candidates = {change: cases for change, cases in seen.items() if len(cases) > 1}
     tests = len(candidates) * (2 if regressed else 1)
 
@@ -101,6 +101,7 @@ def _companion(leader: Change, cases: dict[str, int], patterns: Patterns, pairs:
         for change, its_cases in patterns.items()
         if change != leader
         and change.tool
+        and not (change.tool == leader.tool and {change.kind, leader.kind} <= set(ARGUMENT_KINDS))
         and len(both := {case: its_cases[case] for case in cases if case in its_cases})
         >= NEARLY_ALL * len(cases)
     }

@@ -135,7 +135,7 @@ class _Page:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         # A label that is too long for its column gets a line of its own.
         widths[0] = min(widths[0], self.width - sum(widths[1:]) - 2 * len(widths[1:]))
-        tones = ["title", *(table.tones or [""] * len(table.rows))]
+        tones = ["title", *(table.tones or ["plain"] * len(table.rows))]
         for (label, *cells), tone in zip(rows, tones, strict=False):
             if widths[0] < 0:
                 named = [
