@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
+from tests.fakes.langfuse_reads import PROJECT, Reads, invalid
 from tests.fakes.otlp import decode_spans
 from tests.fakes.server import FakeServer
 
-PROJECT = "test-project"
 PUBLIC_KEY = "pk-lf-fake-public"
 SECRET_KEY = "sk-lf-fake-secret"
 AUTHORIZATION = "Basic " + base64.b64encode(f"{PUBLIC_KEY}:{SECRET_KEY}".encode()).decode()
@@ -37,12 +37,18 @@ def not_found(what):
     return 404, {"message": f"{what} not found", "error": "LangfuseNotFoundError"}
 
 
-def invalid(field, message):
-    return 400, {"message": "Invalid request data", "error": [{"path": [field], "message": message}]}
+def numbered_page(request, rows):
+    page, limit = int(request.query.get("page", 1)), int(request.query.get("limit", 50))
+    if limit > 100:
+        return invalid("limit", "Too big: expected number to be <=100")
+    meta = {"page": page, "limit": limit, "totalItems": len(rows), "totalPages": math.ceil(len(rows) / limit)}
+    return 200, {"data": rows[(page - 1) * limit : page * limit], "meta": meta}
 
 
 def coerced(value):
-    """The server parses a top-level string that happens to be JSON."""
+    """The server parses a top-level string that happens to be JSON, and takes an empty one for null."""
+    if value == "":
+        return None
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:
@@ -85,7 +91,10 @@ class FakeLangfuse(FakeServer):
         self._spans = []
         self._faults = []
         self._lock = threading.RLock()
+        self.reads = Reads(self)
         self.routes = {
+            **self.reads.routes,
+            "GET v2/datasets": lambda request: numbered_page(request, list(self.datasets.values())),
             "GET projects": self._projects,
             "POST otel/v1/traces": self._traces,
             "POST ingestion": self._ingestion,
@@ -139,7 +148,7 @@ class FakeLangfuse(FakeServer):
             dataset = self.datasets.get(unquote(path.removeprefix("v2/datasets/")))
             return (200, dataset) if dataset else not_found("Dataset")
         route = self.routes.get(f"{request.method} {path}")
-        return route(request) if route else not_found("Route")
+        return route(request) if route else (404, {"message": "Not found"})
 
     def _projects(self, request):
         organization = {"id": "test-org", "name": "Test"}
@@ -189,7 +198,10 @@ class FakeLangfuse(FakeServer):
             return invalid("id", "Too big: expected string to have <=255 characters")
         versions = self.item_versions.setdefault(item_id, [])
         if versions and versions[-1]["datasetId"] != dataset["id"]:
-            return 409, {"message": f"Dataset item id {item_id} already exists in another dataset"}
+            return 404, {
+                "message": f"Item {item_id} belongs to another dataset",
+                "error": "LangfuseNotFoundError",
+            }
         # A field that is left out, or null, keeps its stored value.
         item = {
             **dict.fromkeys(("sourceTraceId", "sourceObservationId", "input", "expectedOutput", "metadata")),
@@ -206,21 +218,17 @@ class FakeLangfuse(FakeServer):
         return 200, item
 
     def _list_items(self, request):
-        page, limit = int(request.query.get("page", 1)), int(request.query.get("limit", 50))
-        if limit > 100:
-            return invalid("limit", "Too big: expected number to be <=100")
         name = request.query.get("datasetName")
-        if name not in self.datasets:
+        if name and name not in self.datasets:
             return not_found("Dataset")
         version = datetime.fromisoformat(request.query.get("version") or now())
         version = version.replace(tzinfo=version.tzinfo or UTC)
         items = []
         for versions in reversed(self.item_versions.values()):
             then = [item for item in versions if datetime.fromisoformat(item["updatedAt"]) <= version]
-            if then and then[-1]["datasetName"] == name and then[-1]["status"] == "ACTIVE":
+            if then and name in (None, then[-1]["datasetName"]) and then[-1]["status"] == "ACTIVE":
                 items.append(then[-1])
-        meta = {"page": page, "limit": limit, "totalItems": len(items), "totalPages": -(-len(items) // limit)}
-        return 200, {"data": items[(page - 1) * limit : page * limit], "meta": meta}
+        return numbered_page(request, items)
 
     def _link_run_item(self, request):
         body = request.json()

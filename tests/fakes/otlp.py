@@ -28,7 +28,8 @@ def spans_of(export, ids_in_base64):
             "trace_id": hex_id(span["traceId"]),
             "span_id": hex_id(span["spanId"]),
             "parent_id": hex_id(span.get("parentSpanId")),
-            "attributes": {pair["key"]: plain(pair["value"]) for pair in span.get("attributes", [])},
+            "attributes": attributes_of(span),
+            "resource": attributes_of(resource.get("resource", {})),
             "start_ns": int(span["startTimeUnixNano"]),
             "end_ns": int(span["endTimeUnixNano"]),
             "scope": scoped.get("scope", {}),
@@ -38,6 +39,10 @@ def spans_of(export, ids_in_base64):
         for scoped in resource.get("scopeSpans", [])
         for span in scoped.get("spans", [])
     ]
+
+
+def attributes_of(holder):
+    return {pair["key"]: plain(pair["value"]) for pair in holder.get("attributes", [])}
 
 
 def plain(value):

@@ -1,5 +1,6 @@
 """One row as an item. Problems are ValueErrors, to which the caller adds the file and the row."""
 
+import re
 from difflib import get_close_matches
 from typing import Any
 
@@ -40,7 +41,12 @@ def check_columns(columns: list[str]) -> None:
         raise ValueError(f"no row has an `input`; found {found}. Name the agent's input `input`.")
     absent = [field for field in FIELDS if field not in present and field not in SYNONYMS]
     for column in columns[:1000]:
-        if field_of(column) not in FIELDS and (near := get_close_matches(field_of(column), absent, 1, 0.86)):
+        if field_of(column) in FIELDS:
+            continue
+        without_unit = [
+            field for field in absent if re.fullmatch(f"{re.escape(field_of(column))}_(usd|s)", field)
+        ]
+        if near := without_unit or get_close_matches(field_of(column), absent, 1, 0.86):
             raise ValueError(
                 f"`{column}` looks like `{near[0]}` misspelt. Rename it, or move it into `metadata`."
             )
@@ -58,12 +64,24 @@ def item_of(row: Row, from_cells: bool) -> Item:
             _add(fields, field, value)
     if fields.get("input") is None:
         raise ValueError("`input` is missing. Fill it in, or remove the row if it is a note or a total.")
+    if from_cells and _is_total(row):
+        raise ValueError("this looks like a row of totals. Remove it, or give the case an `id`.")
     return {
         "id": _name(fields.get("id"), "id"),
         "input": fields["input"],
         "expected_output": fields.get("expected_output"),
         "metadata": _metadata(fields, others),
     }
+
+
+def _is_total(row: Row) -> bool:
+    """Where `input` is the first column, such a row would pass for a case."""
+    label, *rest = row.values()
+    return (
+        bool(rest)
+        and label.lower().rstrip("s:") == "total"
+        and all(re.fullmatch(r"[\d.,]+", one) for one in rest)
+    )
 
 
 def cell_value(column: str, cell: str) -> Any:

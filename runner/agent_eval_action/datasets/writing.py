@@ -74,7 +74,7 @@ def _spreadsheet(rows: list[Item], separator: str) -> str:
 
 
 def _cells(row: Item) -> dict[str, str]:
-    cells = {}
+    cells: dict[str, str] = {}
     for column, field in JSON_COLUMNS.items():
         if field in row:
             plain = _plain_cell(field, row[field], row[field])

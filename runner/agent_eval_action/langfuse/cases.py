@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse.client import Row
-from agent_eval_action.langfuse.trials import is_ambiguous
 from agent_eval_action.record.model import Case, Experiment, Run, Trial, as_text, digest
 from agent_eval_action.scoring.expectations import EXPECTATIONS
 from agent_eval_action.scoring.text import parsed
@@ -42,14 +41,16 @@ def cases_of(items: list[tuple[Row, Trial]]) -> dict[str, Case]:
 
 
 def match_to(run: Run, like: Run) -> None:
-    """Restore, from a local run, two things that Langfuse is never told.
+    """Restore, from a local run, what Langfuse is never told.
 
     The SDK sends no id for a local item, so such cases take the id of the one case with their input.
+    A case whose stored text agrees, masks and all, has not been edited.
     Scores that our checks and judges wrote back are marked as theirs, so that they can be made again.
     """
     for theirs in like.experiments.values():
         if own := run.counterpart(theirs, like):
             _adopt_ids(own, theirs)
+            _adopt_digests(own, theirs)
             _adopt_sources(own, theirs)
 
 
@@ -65,6 +66,15 @@ def _adopt_ids(own: Experiment, theirs: Experiment) -> None:
             case.id = ids[0]
         renamed[case.id] = case
     own.cases = renamed
+
+
+def _adopt_digests(own: Experiment, theirs: Experiment) -> None:
+    def as_sent(case: Case) -> list[Any]:
+        return [parsed(as_text(case.input)), parsed(as_text(case.expected))]
+
+    for case in own.cases.values():
+        if (other := theirs.cases.get(case.id)) and as_sent(case) == as_sent(other):
+            case.digest = other.digest
 
 
 def _adopt_sources(own: Experiment, theirs: Experiment) -> None:
@@ -87,19 +97,24 @@ def _value(raw: str | None) -> Any:
 def _is_exact(item: Row) -> bool:
     """Whether the raw text tells which JSON values the script had."""
     raw_input, raw_expected = item.get("input"), item.get("expectedOutput")
-    if not raw_input or raw_expected == "":
+    if not raw_input:
         return False
-    if any(is_ambiguous(raw) or MEDIA_REFERENCE in raw for raw in (raw_input, raw_expected or "")):
+    if _is_ambiguous(raw_input) or _is_ambiguous(raw_expected or ""):
         return False
     # A local item's id is a hash of its input before any mask.
     unmasked = sha256(raw_input.encode()).hexdigest()[:16] == item["experimentItemId"]
     return unmasked or bool(item.get("experimentDatasetId"))
 
 
+def _is_ambiguous(raw: str) -> bool:
+    """The text "10" and the number 10 arrive alike, and so do a file and its media reference."""
+    return not isinstance(parsed(raw), str | list | dict) or MEDIA_REFERENCE in raw
+
+
 def _metadata(item: Row) -> dict[str, Any]:
     """The server turns values into text and nested keys into dotted ones."""
     metadata: dict[str, Any] = {}
-    expect = {}
+    expect: dict[str, Any] = {}
     for key, raw in (item.get("experimentItemMetadata") or {}).items():
         value = structure_or_text(raw) if isinstance(raw, str) and key != "case_id" else raw
         if not key.startswith("expect."):

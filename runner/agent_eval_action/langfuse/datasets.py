@@ -37,7 +37,7 @@ def pull(client: Client, name: str, version: str | None = None) -> list[Item]:
 
 
 def push(client: Client, name: str, items: list[Item], *, prune: bool = False, update: bool = True) -> Pushed:
-    """Make the dataset hold these cases. Only what differs is sent, so a push that was cut can be repeated."""
+    """Make the dataset hold these cases. Only what differs is sent, so a cut push can be repeated."""
     stored = defaultdict(list)
     try:
         for row in _rows(client, name):

@@ -89,7 +89,7 @@ def _read(client: Client, reference: str) -> tuple[Run, Row]:
     rows = client.rows(
         "experiment-items", experimentId=found["id"], fromStartTime=since, fields=ITEM_FIELDS, limit=100
     )
-    items = sorted(reversed({row["id"]: row for row in rows}.values()), key=traces.start_ns)
+    items = traces.oldest_first(rows)
     if not items:
         raise UserError(f"The Langfuse experiment `{found['name']}` has no items yet. Try again in a minute.")
     per_trace = Counter(item["traceId"] for item in items)
@@ -115,8 +115,9 @@ def _read(client: Client, reference: str) -> tuple[Run, Row]:
     run = Run(
         f"langfuse-{found['id']}",
         started,
-        Git(str(commit), branch=branch and str(branch)) if commit else None,
+        git=Git(str(commit), branch=branch and str(branch)) if commit else None,
         trials=min(case.planned for case in experiment.cases.values()),
+        dataset=experiment.dataset,
         scripts={script.path: script},
         experiments={experiment.name: experiment},
     )

@@ -17,14 +17,17 @@ def where(kind: str, column: str, operator: str, value: object) -> str:
 
 
 def observations_by_trace(client: Client, trace_ids: Iterable[str], fields: str) -> dict[str, list[Row]]:
-    """In order of start. An observation that was sent twice is listed once."""
-    found: dict[str, dict[str, Row]] = {trace_id: {} for trace_id in trace_ids}
+    found: dict[str, list[Row]] = {trace_id: [] for trace_id in trace_ids}
     for batch in _batches(list(found)):
         among = where("stringOptions", "traceId", "any of", batch)
         for row in client.rows("v2/observations", filter=among, fields=fields, limit=OBSERVATIONS_PER_PAGE):
-            found.get(row["traceId"], {}).setdefault(row["id"], row)
-    # The server lists the newest first, which settles starts within one millisecond.
-    return {trace_id: sorted(reversed(rows.values()), key=start_ns) for trace_id, rows in found.items()}
+            found.get(row["traceId"], []).append(row)
+    return {trace_id: oldest_first(rows) for trace_id, rows in found.items()}
+
+
+def oldest_first(rows: Iterable[Row]) -> list[Row]:
+    """Each row once. Times are cut to the millisecond, so the server's order, newest first, breaks ties."""
+    return sorted({row["id"]: row for row in rows}.values(), key=start_ns, reverse=True)[::-1]
 
 
 def scores_by_trace(client: Client, trace_ids: Iterable[str]) -> dict[str, list[Row]]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.execution.protocol import Span
 from agent_eval_action.langfuse.client import Row
-from agent_eval_action.langfuse.traces import end_ns, score_of, start_ns
+from agent_eval_action.langfuse.traces import end_ns, start_ns
 from agent_eval_action.record.model import Failure, Step, Trial
 from agent_eval_action.scoring.conventions import LANGFUSE
 from agent_eval_action.scoring.prices import Prices
@@ -65,8 +65,8 @@ def trial_of(item: Row, trace: Trace, prices: Prices) -> Trial:
         trial.failures.append(Failure("task", "Error", message))
     elif item.get("output") is not None:
         trial.output = structure_or_text(item["output"])
-        trial.output_faithful = not is_ambiguous(item["output"])
-    agent, judges = [], []
+    agent: list[Row] = []
+    judges: list[Row] = []
     if root is None:
         trial.steps_missing = NOT_ARRIVED
     else:
@@ -94,12 +94,7 @@ def scores_of(item: Row, trace: Trace, trial: Trial) -> list[tuple[Row, str | No
     whole = [item["id"]] if trace.is_shared else trace.scores.keys() - set(steps)
     found = [(row, None) for target in whole for row in trace.scores.get(target, ())]
     on_steps = [(row, step) for step in steps for row in trace.scores.get(step, ())]
-    return sorted([*found, *on_steps], key=lambda pair: score_of(pair[0]).name)
-
-
-def is_ambiguous(raw: str) -> bool:
-    """The API gives the text "10" and the number 10 alike."""
-    return not isinstance(parsed(raw), str | list | dict)
+    return sorted([*found, *on_steps], key=lambda pair: pair[0]["name"])
 
 
 def _crash(item: Row, root: Row | None) -> str | None:
@@ -155,7 +150,7 @@ def _task_time(item: Row, root: Row | None, agent: list[Row]) -> tuple[int, int 
 
 def _span(row: Row, judge: bool) -> Span:
     usage = {key: count for key, count in (row.get("usageDetails") or {}).items() if count}
-    metadata = row.get("metadata") if isinstance(row.get("metadata"), dict) else {}
+    metadata = row.get("metadata") or {}
     attributes: dict[str, Any] = {
         "type": row["type"],
         "model.name": row.get("model") or row.get("providedModelName"),
@@ -167,7 +162,7 @@ def _span(row: Row, judge: bool) -> Span:
         "status_message": row.get("statusMessage"),
         "prompt.name": row.get("promptName"),
         "prompt.version": row.get("promptVersion"),
-        "metadata.ls_provider": (metadata or {}).get("ls_provider"),
+        "metadata.ls_provider": metadata.get("ls_provider"),
     }
     return Span(
         row["id"],
@@ -175,14 +170,14 @@ def _span(row: Row, judge: bool) -> Span:
         start_ns(row),
         end_ns(row),
         parent=row.get("parentObservationId"),
-        scope=str((metadata or {}).get("scope.name", "")),
+        scope=str(metadata.get("scope.name", "")),
         attributes={LANGFUSE + key: value for key, value in attributes.items() if value},
         judge=judge,
     )
 
 
 def _whole_cost(row: Row, usage: dict[str, int]) -> dict[str, float] | None:
-    """The server gives 0 for a model that it has no price for, and skips tokens of a kind that it has none for."""
+    """Where the server lacks a price, it gives 0 for the model or skips that kind of token."""
     costs: dict[str, float] = row.get("costDetails") or {}
     skipped_some = set() < costs.keys() - {"total"} < usage.keys() - {"total"}
     return costs if any(costs.values()) and not skipped_some else None

@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+from tests.fakes.langfuse import FakeLangfuse
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with FakeLangfuse() as fake:
+        for name, value in fake.env.items():
+            monkeypatch.setenv(name, value)
+        yield fake
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses that were asked for. None is taken."""
+    asked = []
+    monkeypatch.setattr("time.sleep", lambda seconds: seconds and asked.append(seconds))
+    return asked
+
+
+@pytest.fixture
+def recorded(reference):
+    def read(name):
+        return json.loads((reference / "langfuse/recorded" / f"{name}.json").read_text(encoding="utf-8"))
+
+    return read
