@@ -166,6 +166,6 @@ def _fail_on_breach(runs: tuple[str, ...], config: str | None) -> None:
     newest = load_history(runs, config=config).points[-1]
     if newest.breaches:
         # On one line, so that no agent's text can start a line and pass for a workflow command.
-        reasons = " ".join(" ".join(newest.reasons).split()).replace("##[", "## [")
+        reasons = " ".join(" ".join(newest.breaches).split()).replace("##[", "## [")
         click.echo(f"The newest run, {newest.name}, breaches the policy. {reasons}")
         click.get_current_context().exit(1)

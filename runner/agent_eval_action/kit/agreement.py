@@ -52,10 +52,10 @@ def overview(ratings: Ratings) -> Section:
         "Pearson": found.pearson,
         "Spearman": found.spearman,
         "RMSE": found.rmse,
-        "Mean absolute error": found.mae,
+        "Mean abs. error": found.mae,
     }
     tiles = [
-        tag("div", tag("b", f"{value:.3f}".replace("-", numbers.MINUS)), tag("span", name, style="quiet"))
+        tag("div", tag("b", f"{value:.4f}".replace("-", numbers.MINUS)), tag("span", name, style="quiet"))
         for name, value in figures.items()
         if value is not None
     ]

@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ SERIES = (BLUE, GREY, ORANGE, GREEN, PINK, SKY, RED, INK)
 MARKERS = "osD^vPX"
 # Shape repeats what colour says.
 VERDICTS = {"worse": (RED, "X"), "better": (GREEN, "s"), "changed": (ORANGE, "D")}
-WIDTH = 9.5
+WIDTH = 10
 FONTS = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 _SETTINGS: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
@@ -120,6 +120,17 @@ def name_rows(axes: Axes, labels: Sequence[str]) -> None:
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.spines.left.set_visible(False)
     axes.grid(axis="x")
+
+
+def name_groups(axes: Axes, groups: Mapping[str, Sequence[str]]) -> list[int]:
+    """Make the y axis a list under headings. Returns the row of each entry."""
+    lines = [
+        line for title, names in groups.items() for line in ((title, True), *((n, False) for n in names))
+    ]
+    name_rows(axes, [text for text, _ in lines])
+    for label, (_, is_heading) in zip(axes.get_yticklabels(), lines, strict=True):
+        label.set_fontweight("bold" if is_heading else "normal")
+    return [row for row, (_, is_heading) in enumerate(lines) if not is_heading]
 
 
 def legend(figure: Chart, entries: dict[str, Any]) -> None:

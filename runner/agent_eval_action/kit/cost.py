@@ -22,7 +22,11 @@ def overview(bills: Sequence[Bill]) -> Section:
     score = bills[0].score if bills else None
     rows = [
         (
-            *(bill.label, f"{bill.summary.scored:,} of {bill.summary.cases:,}"),
+            *(
+                bill.label,
+                cut(", ".join(bill.models), 80),
+                f"{bill.summary.scored:,} of {bill.summary.cases:,}",
+            ),
             numbers.number(bill.mean(score)) if score else "",
             *(numbers.value(name, bill.mean(name)) for name in USAGE_METRICS),
             numbers.seconds(latency.p95 if (latency := bill.summary.metrics.get("latency_s")) else None),
@@ -33,6 +37,7 @@ def overview(bills: Sequence[Bill]) -> Section:
     ]
     header = [
         "Run",
+        "Models",
         "Cases scored",
         score or "",
         *LABELS.values(),
@@ -47,7 +52,7 @@ def overview(bills: Sequence[Bill]) -> Section:
     ]
     return Section(
         tag("h1", "Cost and time"),
-        table(header, rows, "l" + "r" * 8) or paragraph("These runs hold no experiment."),
+        table(header, rows, "ll" + "r" * 8) or paragraph("These runs hold no experiment."),
         bullets(caveats, "quiet"),
     )
 
@@ -64,12 +69,10 @@ def trade_offs(bills: Sequence[Bill]) -> Section:
         for one, metric in zip(axes, shown, strict=True):
             for number, bill in enumerate(rated):
                 if (spent := bill.mean(metric)) is not None:
-                    look = {
-                        "color": charts.colour(number),
-                        "marker": charts.MARKERS[number % len(charts.MARKERS)],
-                    }
+                    marker = charts.MARKERS[number % len(charts.MARKERS)]
+                    point = spent, bill.mean(score) or 0
                     drawn[bill.label] = one.scatter(
-                        spent, bill.mean(score) or 0, s=80, clip_on=False, zorder=3, **look
+                        *point, s=80, color=charts.colour(number), marker=marker, edgecolor="white"
                     )
             one.margins(0.25)
             one.set_xlim(0, 1.15 * max(bill.mean(metric) or 0 for bill in rated) or 1)
@@ -101,28 +104,27 @@ def _bars(metric: str, parts: dict[int, dict[str, dict[str, float]]], labels: li
         totals: dict[str, float] = {}
         for splits in parts.values():
             totals |= {name: totals.get(name, 0) + size for name, size in splits[title].items()}
-        rows[title] = list(plots.largest(totals, 8))
-    height = 0.8 + max(map(len, rows.values())) * (0.12 + 0.17 * len(parts))
-    with chart(TITLES[metric], height, len(rows), 2) as (figure, axes):
+        rows[title] = list(plots.largest(totals))
+    height = 0.4 + (len(rows) + sum(map(len, rows.values()))) * (0.06 + 0.17 * len(parts))
+    with chart(TITLES[metric], height) as (figure, (axes,)):
         drawn = {}
-        thickness = 0.76 / len(parts)
-        for one, (title, names) in zip(axes, rows.items(), strict=True):
-            for place, (number, splits) in enumerate(parts.items()):
-                others = sum(size for name, size in splits[title].items() if name not in names)
-                sizes = [splits[title].get(name, others if name == plots.OTHERS else 0) for name in names]
-                positions = [row - 0.38 + thickness * (place + 0.5) for row in range(len(names))]
-                bars = drawn[labels[number]] = one.barh(
-                    positions, sizes, thickness, color=charts.colour(number)
-                )
-                one.bar_label(
-                    bars, [numbers.value(metric, size) if size else "" for size in sizes], padding=4
-                )
-            charts.name_rows(one, names)
-            one.margins(x=0.3)
-            one.locator_params(axis="x", nbins=4)
-            one.set(title=title, xlabel=f"Mean {plots.PER_CASE[metric]}")
+        places = charts.name_groups(axes, rows)
+        thickness = 0.84 / len(parts)
+        for place, (number, splits) in enumerate(parts.items()):
+            sizes = [_size(splits[title], name, names) for title, names in rows.items() for name in names]
+            positions = [row - 0.42 + thickness * (place + 0.5) for row in places]
+            bars = drawn[labels[number]] = axes.barh(positions, sizes, thickness, color=charts.colour(number))
+            axes.bar_label(bars, [numbers.value(metric, size) if size else "" for size in sizes], padding=4)
+        axes.margins(x=0.12)
+        axes.set_xlabel(f"Mean {plots.PER_CASE[metric]}")
         charts.legend(figure, drawn)
     return figure
+
+
+def _size(parts: dict[str, float], name: str, shown: list[str]) -> float:
+    if name == plots.OTHERS:
+        return sum(size for other, size in parts.items() if other not in shown)
+    return parts.get(name, 0)
 
 
 def change(

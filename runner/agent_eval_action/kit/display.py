@@ -7,7 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from agent_eval_action.kit.charts import Chart
-from agent_eval_action.kit.markup import NOTHING, printable, tag
+from agent_eval_action.kit.markup import printable, tag
 
 STYLE = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
 Block = Markup | Chart | None
@@ -34,7 +34,12 @@ class Section:
                 continue
             # The `ignore` classes keep Jupyter from reading the text between two dollar signs as a formula.
             classes = "agent-eval tex2jax_ignore mathjax_ignore"
-            html = tag("div", tag("style", STYLE), NOTHING.join(group), style=classes)
+            html = tag(
+                "div",
+                tag("style", STYLE),
+                *(text for text in group if isinstance(text, Markup)),
+                style=classes,
+            )
             yield {"text/html": printable(str(html))}
 
     def _ipython_display_(self) -> None:

@@ -1,4 +1,4 @@
-"""A branch's runs in order of time, each judged against the one before."""
+"""A branch's runs in order of time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,20 +16,27 @@ from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, read_summ
 from agent_eval_action.pipeline.baseline import prices_for
 from agent_eval_action.policy import Policy, load_policy
 from agent_eval_action.record.file import RUN_FILE, RunLine
+from agent_eval_action.record.model import Run
 from agent_eval_action.summary import SUMMARY_FILE, Summary
 
 
 @dataclass
 class Point:
-    """One run. Its summary compares it with the last complete run before it."""
+    """One run."""
 
     name: str  # its short commit, else its label
-    summary: Summary
-    breaches: dict[str, list[str]]  # the reasons, for each experiment that did not pass
+    summary: Summary  # against the complete run before it, which shows where a metric shifted
+    ruling: Summary  # against the last run that passed, so that a breach lasts until it is mended
 
     @property
-    def reasons(self) -> list[str]:
-        return [f"`{name}`: {reason}" for name, found in self.breaches.items() for reason in found]
+    def breaches(self) -> list[str]:
+        several = len(self.ruling.experiments) > 1
+        return [
+            f"`{one.name}`: {reason}" if several else reason
+            for one in self.ruling.experiments
+            if one.status != "passed"
+            for reason in one.reasons
+        ]
 
 
 @dataclass
@@ -47,32 +54,40 @@ class History:
 
 
 def load_history(references: Sequence[Reference], *, config: Reference | None = None) -> History:
-    """Folders are searched for runs at any depth. At most three runs are in memory at a time."""
+    """Folders are searched for runs at any depth. At most four runs are in memory at a time."""
     policy = load_policy(Path(config) if config else None)
     points = []
-    oldest = previous = None
+    oldest = previous = passed = None
     for source in _in_order(references):
         run = source if isinstance(source, LoadedRun) else load_run(source, brief=True)
         record = run.record
         stored = _stored_summary(source)
         accepted = bool(stored and any(one.accepted for one in stored.experiments))
-        if previous:  # a new price list is no shift in the agent
-            prices_for(record, policy).price_run(previous)
-        summary = summarize(record, previous, policy, accepted=accepted)
-        # With no policy to hand, the verdict that the run got in its day is the best that we know.
-        judged = stored if stored and policy == Policy() else summary
-        breaches = {one.name: one.reasons for one in judged.experiments if one.status != "passed"}
-        points.append(Point(record.git.commit[:7] if record.git else run.label, summary, breaches))
+        summary = _judge(record, previous, policy, accepted)
+        if stored and policy == Policy():
+            ruling = stored  # with no policy to hand, the verdict of its day is the best that we know
+        else:
+            ruling = summary if passed is previous else _judge(record, passed, policy, accepted)
+        points.append(Point(record.git.commit[:7] if record.git else run.label, summary, ruling))
         if record.complete:
             oldest, previous = oldest or record, record
-    drift = summarize(record, oldest, policy) if len(points) > 2 and oldest and oldest is not record else None
+            passed = record if ruling.status == "passed" else passed
+    drift = _judge(record, oldest, policy) if len(points) > 2 and oldest and oldest is not record else None
     return History(points, drift)
+
+
+def _judge(run: Run, earlier: Run | None, policy: Policy, accepted: bool = False) -> Summary:
+    """A new price list is no shift in the agent. Grading old runs again would spend money unasked."""
+    if earlier:
+        prices_for(run, policy).price_run(earlier)
+    return summarize(run, earlier, policy, accepted=accepted)
 
 
 def _in_order(references: Sequence[Reference]) -> list[Path | LoadedRun]:
     """Oldest first, each run once, and no shards. Only a file's first line is read."""
     dated: dict[tuple[datetime, str], Path | LoadedRun] = {}
-    for reference in map(fspath, references):
+    names = [fspath(reference) for reference in references]
+    for reference in names:
         for found in sorted(Path(reference).rglob(RUN_FILE)) if Path(reference).is_dir() else [reference]:
             source: Path | LoadedRun = Path(found)
             try:
@@ -85,7 +100,7 @@ def _in_order(references: Sequence[Reference]) -> list[Path | LoadedRun]:
                 dated.setdefault((run.created_at, run.id), source)
     if not dated:
         raise UserError(
-            f"No {RUN_FILE} in {', '.join(map(fspath, references))} or below. "
+            f"No {RUN_FILE} in {', '.join(names)} or below. "
             "Give a folder of runs, or download a branch's with `agent-eval history`."
         )
     return [dated[key] for key in sorted(dated)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
 from markupsafe import Markup
 
 from agent_eval_action.comparison.links import trace_url
@@ -13,23 +14,25 @@ from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.case_cards import diff_table, score_cell
 from agent_eval_action.kit.display import Block, Section
 from agent_eval_action.kit.markup import (
-    NOTHING,
     badge,
     columns,
     left_out,
     link,
     note,
     quoted,
+    sentence,
     table,
     tag,
 )
 from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.kit.step_tree import step_tree, timeline
-from agent_eval_action.record.model import USAGE_METRICS, Case, Experiment, Trial, as_text
+from agent_eval_action.record.model import Case, Experiment, Score, Trial, as_text
 from agent_eval_action.views import numbers
 
 TEXT_CHARACTERS = 10_000
 MAX_ROWS = 100
+MAX_COLUMNS = 10
+USAGE = {"cost_usd": "Cost", "tokens": "Tokens", "latency_s": "Latency"}
 
 
 @dataclass
@@ -85,15 +88,20 @@ def overview(found: Sequence[Appearance]) -> Section:
     """The question, and how each trial did."""
     first = found[0]
     attempts = [attempt for appearance in found for attempt in appearance.attempts()]
-    scores = list(dict.fromkeys(name for _, trial in attempts for name in trial.numbers()))[:6]
-    rows = [
-        [
-            label + (" " + badge("crashed", "bad") if trial.crashed else NOTHING),
-            *(numbers.number(trial.numbers()[name]) if name in trial.numbers() else "" for name in scores),
-            *(numbers.value(name, getattr(trial, name)) for name in USAGE_METRICS),
-        ]
-        for label, trial in attempts[:MAX_ROWS]
+    shown = attempts[:MAX_COLUMNS]
+    scores = [trial.numbers() for _, trial in shown]
+    rows: list[Sequence[str]] = [
+        ["Crashed", *(badge("crashed", "bad") if trial.crashed else "" for _, trial in shown)],
+        *(
+            [tag("code", name), *(score_cell(name, one.get(name)) for one in scores)]
+            for name in list(dict.fromkeys(name for one in scores for name in one))[:MAX_ROWS]
+        ),
+        *(
+            [title, *(numbers.value(name, getattr(trial, name)) for _, trial in shown)]
+            for name, title in USAGE.items()
+        ),
     ]
+    rows = [row for row in rows if any(row[1:])]
     given = {
         "Input": first.case.input,
         "Expected": first.case.expected,
@@ -108,8 +116,10 @@ def overview(found: Sequence[Appearance]) -> Section:
         if edited
         else None,
         columns(*((title, _text(value)) for title, value in given.items() if value is not None)),
-        table(["Run", *scores, "Cost", "Tokens", "Latency"], rows, "l" + "r" * (len(scores) + 3)),
-        left_out(len(attempts), MAX_ROWS, "trial") if attempts else note("No trial of this case finished."),
+        table(["", *(label for label, _ in shown)], rows, "l" + "r" * len(shown)),
+        left_out(len(attempts), MAX_COLUMNS, "trial")
+        if attempts
+        else note("No trial of this case finished."),
     )
 
 
@@ -167,10 +177,7 @@ def _scores(trial: Trial) -> Markup:
             tag("code", score.name) + (f" on {steps.get(score.step, score.step)}" if score.step else ""),
             "" if score.kind == "text" else score_cell(score.name, score.value),
             score.source,
-            cut(
-                " ".join(filter(None, [as_text(score.value) if score.kind == "text" else "", score.comment])),
-                2000,
-            ),
+            _reason(score),
         )
         for score in trial.scores[:MAX_ROWS]
     ]
@@ -179,5 +186,12 @@ def _scores(trial: Trial) -> Markup:
     )
 
 
+def _reason(score: Score) -> str:
+    text = cut(f"{as_text(score.value) if score.kind == 'text' else ''} {score.comment or ''}".strip(), 2_000)
+    return sentence(text) if score.source == "check" else text
+
+
 def _text(value: object) -> Markup:
+    if isinstance(value, dict | list):
+        return quoted(cut(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
     return quoted(cut(as_text(value), TEXT_CHARACTERS))

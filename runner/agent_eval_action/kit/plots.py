@@ -12,11 +12,12 @@ from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import LABELS
+from agent_eval_action.views.tables import BEYOND_NOISE, LABELS
 
 MAX_DELTAS = 20
-MAX_PANELS = 9
-MAX_PARTS = 6
+MAX_PANELS = 6
+LATENCY_DRIFT = 0.1
+MAX_PARTS = 8
 MAX_LEVELS = 10
 BINS = 16
 OTHERS = "all others"
@@ -64,7 +65,7 @@ def _intervals(axes: Axes, metrics: Mapping[str, Metric]) -> dict[str, object]:
 
 
 def attribution(metric: str, change: Attribution | None) -> Chart | None:
-    """A change in `cost_usd` or `latency_s`, split in several ways. Each panel adds up to the whole."""
+    """A change in `cost_usd` or `latency_s`, split in several ways. Each way adds up to the whole."""
     if change is None:
         return None
     splits = {
@@ -73,31 +74,33 @@ def attribution(metric: str, change: Attribution | None) -> Chart | None:
         "By token kind": change.by_token_kind,
         "By cause": change.by_cause,
     }
-    panels = {title: largest({p.name: p.delta for p in parts}) for title, parts in splits.items() if parts}
-    if not panels:
+    groups = {title: largest({p.name: p.delta for p in parts}) for title, parts in splits.items() if parts}
+    if not (sizes := [size for parts in groups.values() for size in parts.values()]):
         return None
-    sizes = [0, *(size for parts in panels.values() for size in parts.values())]
-    room = 0.3 * (max(sizes) - min(sizes))
-    height = 0.75 + 0.26 * max(map(len, panels.values()))
-    with chart(f"Parts of the change in {PER_CASE[metric]}", height, len(panels), 2) as (figure, axes):
-        for one, (title, parts) in zip(axes, panels.items(), strict=True):
-            colours = [charts.RED if size > 0 else charts.GREEN for size in parts.values()]
-            bars = one.barh(range(len(parts)), list(parts.values()), height=0.6, color=colours)
-            one.bar_label(bars, [numbers.delta(metric, size) for size in parts.values()], padding=4)
-            charts.name_rows(one, list(parts))
-            one.axvline(0, color=charts.INK, linewidth=0.8)
-            one.set(title=title, xlabel=f"Change in {PER_CASE[metric]}")
-            one.set_xlim(min(sizes) - room * 1.3 * (min(sizes) < 0), max(sizes) + room)
-            one.locator_params(axis="x", nbins=4)
+    height = 0.3 + 0.21 * (len(sizes) + len(groups))
+    with chart(f"Parts of the change in {PER_CASE[metric]}", height) as (figure, (axes,)):
+        rows = charts.name_groups(axes, {title: list(parts) for title, parts in groups.items()})
+        bars = axes.barh(rows, sizes, 0.7, color=[charts.RED if size > 0 else charts.GREEN for size in sizes])
+        axes.bar_label(bars, [numbers.delta(metric, size) for size in sizes], padding=4)
+        axes.axvline(0, color=charts.INK, linewidth=0.8)
+        axes.margins(x=0.16)
+        axes.set_xlabel(f"Change in {PER_CASE[metric]}")
     return figure
 
 
-def largest(parts: Mapping[str, float], limit: int = MAX_PARTS) -> dict[str, float]:
+def largest(parts: Mapping[str, float]) -> dict[str, float]:
     """Largest first, with the small ones joined so that the sum stays the same."""
     ordered = sorted(parts.items(), key=lambda part: -abs(part[1]))
-    if len(ordered) <= limit:
+    visible = sum(abs(size) >= 0.01 * abs(ordered[0][1]) for _, size in ordered[: MAX_PARTS - 1])
+    if len(ordered) <= visible + 1:
         return dict(ordered)
-    return {**dict(ordered[: limit - 1]), OTHERS: sum(size for _, size in ordered[limit - 1 :])}
+    return {**dict(ordered[:visible]), OTHERS: sum(size for _, size in ordered[visible:])}
+
+
+def shifted(name: str, metric: Metric) -> bool:
+    """Beyond noise. Latency must move further, since a whole run is faster or slower with its machine."""
+    slight = name == "latency_s" and abs(metric.relative or 0) < LATENCY_DRIFT and not metric.blocks
+    return metric.verdict in BEYOND_NOISE and not slight
 
 
 def panels_for(metrics: Sequence[str], limit: int = MAX_PANELS) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+import pandas as pd
 from markupsafe import Markup
 
 from agent_eval_action.kit import plots
@@ -22,7 +23,7 @@ from agent_eval_action.kit.markup import (
 from agent_eval_action.kit.runs import LoadedRun
 from agent_eval_action.summary import ExperimentSummary, Summary
 from agent_eval_action.views import numbers, tables, wording
-from agent_eval_action.views.tables import BEYOND_NOISE, LABELS, Table
+from agent_eval_action.views.tables import LABELS, Table
 
 MAX_ROWS = 200
 SIGNS = {"passed": ("✓", "good"), "regression": ("✕", "bad"), "error": ("⚠", "warn")}
@@ -63,7 +64,7 @@ def explanation(summary: Summary) -> Section:
             yield tag("h3", "What else differs between the runs") + bullets(found.differences)
         for name, change in (("cost_usd", found.cost), ("latency_s", found.latency)):
             # Splitting a change that is only noise would lend it a cause.
-            if change and name in experiment.metrics and experiment.metrics[name].verdict in BEYOND_NOISE:
+            if change and name in experiment.metrics and plots.shifted(name, experiment.metrics[name]):
                 yield tag("h3", f"{LABELS[name]}: {numbers.delta(name, change.total)} on average")
                 yield plots.attribution(name, change)
 
@@ -85,7 +86,7 @@ def groups(summary: Summary) -> Section:
 
 
 def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None = None) -> Section:
-    """Each metric over the cases that did not crash."""
+    """Each metric that varies, over the cases that did not crash."""
 
     def blocks(experiment: ExperimentSummary) -> Iterator[Block]:
         own = run.record.experiments.get(experiment.name)
@@ -94,16 +95,17 @@ def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None =
         sides = {"This run": run.cases(own.name)}
         if baseline and (before := baseline.record.counterpart(own, run.record)):
             sides["Baseline"] = baseline.cases(before.name)
-        known = [name for name in experiment.metrics if name in sides["This run"]]
-        yield plots.distributions(sides, plots.panels_for(known))
-        yield left_out(len(known), plots.MAX_PANELS, "metric")
+        both = pd.concat(sides.values())
+        varied = [name for name in experiment.metrics if name in both and both[name].nunique() > 1]
+        yield plots.distributions(sides, plots.panels_for(varied))
+        yield left_out(len(varied), plots.MAX_PANELS, "varying metric")
 
     return _section("Distributions", summary, blocks)
 
 
 def reproduction(summary: Summary) -> Section:
     """The command that makes this run again."""
-    return Section(quoted(summary.command) if summary.command else None, title="Reproduce locally")
+    return Section(quoted(summary.command, "code") if summary.command else None, title="Reproduce locally")
 
 
 def metrics_table(experiment: ExperimentSummary) -> Markup:

@@ -21,6 +21,11 @@ class Bill:
     summary: ExperimentSummary
     score: str | None  # the measure of quality, the same on every bill
 
+    @property
+    def models(self) -> list[str]:
+        trials = (trial for case in self.experiment.cases.values() for trial in case.trials)
+        return sorted({step.model for trial in trials for step in trial.steps if step.model})
+
     def mean(self, metric: str | None) -> float | None:
         return self.summary.metrics[metric].value if metric in self.summary.metrics else None
 

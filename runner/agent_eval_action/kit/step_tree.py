@@ -75,7 +75,7 @@ def timeline(steps: Sequence[Step], until_s: float = 0) -> Chart | None:
         return None
     shown = timed[:MAX_BARS]
     with chart("Timeline of the steps", 0.6 + 0.22 * len(shown)) as (figure, (axes,)):
-        drawn = {}
+        drawn: dict[str, object] = {}
         for row, step in enumerate(shown):
             kind = "failed" if step.error else step.kind if step.kind in COLOURS else "other"
             colour = COLOURS.get(kind, charts.GREY)

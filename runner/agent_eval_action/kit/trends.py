@@ -13,7 +13,7 @@ from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragra
 from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.summary import ExperimentSummary, Metric
 from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import BEYOND_NOISE, LABELS
+from agent_eval_action.views.tables import LABELS
 
 MAX_PANELS = 8
 MAX_ROWS = 100
@@ -29,7 +29,7 @@ def latest(history: History) -> Section:
     )
     ends = f"from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}"
     span = f"{numbers.count(len(history.points), 'run')}, {ends}."
-    content = tag("h1", title), bullets(newest.reasons), note(span)
+    content = tag("h1", title), bullets(newest.breaches), note(span)
     return Section(tag("div", *content, style="banner bad" if newest.breaches else "banner good"))
 
 
@@ -76,11 +76,14 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
     heights = [values.get(at, nan) for at in range(len(points))]
     (drawn["mean of a run"],) = axes.plot(heights, "o-", color=charts.BLUE, markersize=3.5, linewidth=1.3)
     for at, one in series.items():
-        if one.name in points[at].breaches:
+        ruled = next((found for found in points[at].ruling.experiments if found.name == one.name), one)
+        blamed = [metric for metric, m in ruled.metrics.items() if m.blocks]
+        # A breach that no metric is to blame for, such as a crash, shows in every panel.
+        if ruled.status != "passed" and (name in blamed or not blamed):
             drawn["policy breach"] = axes.axvspan(
                 at - 0.5, at + 0.5, color=charts.RED, alpha=0.13, linewidth=0
             )
-    shifted = [at for at in values if metrics[at].verdict in charts.VERDICTS]
+    shifted = [at for at in values if plots.shifted(name, metrics[at])]
     for at in shifted:
         colour, marker = charts.VERDICTS[metrics[at].verdict]
         (drawn[f"{metrics[at].verdict}, beyond noise"],) = axes.plot(
@@ -113,9 +116,15 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
 
 def shifts(history: History) -> Section:
     """The commits at which a metric moved beyond noise, newest first."""
+    several = len(_experiments(history)) > 1
     rows = [
         (
-            *(tag("code", point.name), _day(point), experiment.name, LABELS.get(name) or tag("code", name)),
+            *(
+                tag("code", point.name),
+                _day(point),
+                experiment.name if several else "",
+                LABELS.get(name) or tag("code", name),
+            ),
             *(numbers.value(name, metric.baseline), numbers.value(name, metric.paired_value)),
             *(numbers.delta(name, metric.delta), badge(metric.verdict, TONES[metric.verdict])),
         )
@@ -128,7 +137,7 @@ def shifts(history: History) -> Section:
         for finding in experiment.explanation.findings[:1]
     )
     return Section(
-        table(header, rows[:MAX_ROWS], "lrllrrrl")
+        table(header, rows[:MAX_ROWS], "llllrrrl")
         or paragraph("No metric moved beyond noise from one run to the next."),
         left_out(len(rows), MAX_ROWS, "shift"),
         bullets(list(causes)[:20]),
@@ -140,18 +149,18 @@ def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, 
     for point in reversed(history.points):
         for experiment in point.summary.experiments:
             for name, metric in experiment.metrics.items():
-                if metric.verdict in BEYOND_NOISE:
+                if plots.shifted(name, metric):
                     yield point, experiment, name, metric
 
 
 def breaches(history: History) -> Section:
-    """The runs that did not pass, newest first."""
+    """The runs that did not pass against the last one that did, newest first."""
     rows = [
         (tag("code", point.name), _day(point), sentence(reason))
         for point in reversed(history.points)
-        for reason in point.reasons
+        for reason in point.breaches
     ]
-    listed = table(["Run", "Date", "Reason"], rows[:MAX_ROWS], "lrl")
+    listed = table(["Run", "Date", "Reason"], rows[:MAX_ROWS])
     return Section(listed, left_out(len(rows), MAX_ROWS, "reason"), title="Breaches")
 
 

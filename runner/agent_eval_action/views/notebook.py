@@ -12,7 +12,7 @@ from pathlib import Path
 from agent_eval_action.errors import UserError
 from agent_eval_action.record.file import RUN_FILE
 from agent_eval_action.summary import SUMMARY_FILE
-from agent_eval_action.views.notebook_files import find_notebook
+from agent_eval_action.views.notebook_files import find_notebook, kit_folder
 
 BASELINE_FILE = "baseline.jsonl"
 CELL_TIMEOUT_S = 300
@@ -37,7 +37,9 @@ class Worker:
     """A process with a kernel, good for one notebook. It ends when we close it or when we die."""
 
     def __init__(self, notebook: Path, *, background: bool = False, timeout_s: int = CELL_TIMEOUT_S) -> None:
-        self._job = {"notebook": str(notebook.resolve()), "timeout_s": timeout_s}
+        notebook = notebook.resolve()
+        importable = [] if notebook.parent == kit_folder() else [str(notebook.parent), str(Path.cwd())]
+        self._job = {"notebook": str(notebook), "importable": importable, "timeout_s": timeout_s}
         priority = ["--background"] if background else []
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "agent_eval_action.views.notebook_worker", *priority],

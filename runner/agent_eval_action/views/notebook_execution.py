@@ -8,8 +8,8 @@ from typing import Any
 import nbformat
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NotebookExecutionManager
+from papermill.clientwrap import PapermillNotebookClient  # type: ignore[import-untyped]
+from papermill.engines import NotebookExecutionManager  # type: ignore[import-untyped]
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.record.privacy import Secrets
@@ -25,7 +25,7 @@ TEXT_FIELDS = ("text", "data", "evalue", "traceback")
 def warm_up() -> None:
     """Compile the notebook schema, the Markdown parser and the page's template."""
     render_page(with_parameters(read_notebook(find_notebook("report")), {}), "")
-    nbformat.v4.new_output("display_data", data={})
+    nbformat.v4.new_output("display_data", data={})  # type: ignore[no-untyped-call]
 
 
 def execute(

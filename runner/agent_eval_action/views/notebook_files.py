@@ -9,16 +9,17 @@ from typing import Any
 from agent_eval_action.errors import UserError, suggest
 
 
+def kit_folder() -> Path:
+    """A wheel holds the notebooks inside the package; a checkout, at its root."""
+    package = Path(__file__).resolve().parent.parent
+    return (package if (package / "notebooks").is_dir() else package.parent.parent) / "notebooks"
+
+
 def find_notebook(name: str) -> Path:
     """A kit notebook by its name, or any notebook by its path."""
     if name.endswith(".ipynb"):
         return Path(name)
-    package = Path(__file__).parent.parent
-    # A wheel holds them inside the package; a checkout, at its root.
-    folder = (
-        package / "notebooks" if (package / "notebooks").is_dir() else package.parent.parent / "notebooks"
-    )
-    kit = {path.stem: path for path in folder.glob("*.ipynb")}
+    kit = {path.stem: path for path in kit_folder().glob("*.ipynb")}
     if name not in kit:
         raise UserError(f"The kit has no notebook `{name}`. {suggest(name, kit)} A path must end in .ipynb.")
     return kit[name]

@@ -1,8 +1,10 @@
 """Our own Jupyter kernel, whichever one a notebook names and whichever are installed."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -57,14 +59,18 @@ class Kernel:
                 "Reinstall agent-eval-action, or pass --no-notebook."
             ) from None
 
-    def enter(self, folder: Path, importable: list[Path]) -> None:
+    def enter(self, folder: Path, importable: list[str]) -> None:
         """Move to the output folder. The team's modules come last on the path, where they hide nothing."""
         self.client.execute(
-            f"__import__('os').chdir({str(folder)!r}); "
-            f"__import__('sys').path.extend({[str(path) for path in importable]!r})",
+            f"__import__('os').chdir({str(folder)!r}); __import__('sys').path.extend({importable!r})",
             silent=True,
         )
 
     def kill(self) -> None:
+        """End the kernel and, outside Windows, whatever its cells started."""
         if process := getattr(self.manager.provisioner, "process", None):
-            process.kill()
+            with suppress(OSError):  # it has gone already
+                if sys.platform == "win32":
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)

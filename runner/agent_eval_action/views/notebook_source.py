@@ -5,8 +5,8 @@ from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
-from papermill.iorw import load_notebook_node
-from papermill.parameterize import parameterize_notebook
+from papermill.iorw import load_notebook_node  # type: ignore[import-untyped]
+from papermill.parameterize import parameterize_notebook  # type: ignore[import-untyped]
 
 from agent_eval_action.views.notebook_files import read_cells
 
@@ -30,4 +30,5 @@ def with_parameters(notebook: NotebookNode, parameters: Mapping[str, object]) ->
 
 
 def write_notebook(notebook: NotebookNode, path: Path) -> None:
-    path.write_text(nbformat.v4.writes(notebook) + "\n", encoding="utf-8", errors="replace")
+    text = nbformat.v4.writes(notebook)  # type: ignore[no-untyped-call]
+    path.write_text(text + "\n", encoding="utf-8", errors="replace")

@@ -28,7 +28,7 @@ def give_way() -> None:
         os.nice(NICENESS)
 
 
-def serve(project: Path, on_exit: list[Callable[[], object]], leave: Callable[[], None]) -> None:
+def serve(on_exit: list[Callable[[], object]], leave: Callable[[], None]) -> None:
     # The imports wait until here so that the kernel starts while papermill and nbconvert load.
     from agent_eval_action.views.notebook_kernel import Kernel
 
@@ -49,19 +49,20 @@ def serve(project: Path, on_exit: list[Callable[[], object]], leave: Callable[[]
     threading.Thread(target=follow_parent, daemon=True).start()
     job = json.loads(line)
     notebook, target = Path(job["notebook"]), Path(job["target"])
-    kernel.enter(target.parent, importable=[notebook.parent, project])
+    kernel.enter(target.parent, importable=job["importable"])
     notebook_execution.execute(kernel, notebook, target, job["parameters"], job["timeout_s"])
 
 
 def main() -> None:
     if "--background" in sys.argv:
         give_way()
-    project, scratch = Path.cwd(), tempfile.mkdtemp(prefix="agent-eval-")
+    scratch = tempfile.mkdtemp(prefix="agent-eval-")
     on_exit: list[Callable[[], object]] = []
 
     def leave(*_: object) -> None:
         for step in on_exit:
             step()
+        os.chdir(Path(scratch).parent)  # Windows removes no folder that is in use
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)  # unloading the interpreter would only keep the verdict waiting
 
@@ -71,7 +72,7 @@ def main() -> None:
     os.chdir(scratch)
     error = None
     try:
-        serve(project, on_exit, leave)
+        serve(on_exit, leave)
     except UserError as failure:
         error = str(failure)
     except Exception as failure:
