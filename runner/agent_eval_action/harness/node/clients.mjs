@@ -11,7 +11,7 @@ const OFFLINE = { publicKey: "offline", secretKey: "offline", baseUrl: "offline:
 
 const servers = new WeakMap();
 export const serverOf = (langfuse) => servers.get(langfuse);
-export const processors = [];
+export const processors = new Set();
 
 function connection(params, server) {
   if (!server) return OFFLINE;
@@ -56,9 +56,13 @@ export class LangfuseSpanProcessor extends otel.LangfuseSpanProcessor {
     const route = params?.exporter ? {} : { exporter, exportMode: "immediate", compression: undefined };
     super({ ...params, ...connection(params, server), ...route });
     if (!server) this.mediaService.process = async () => {};
-    if (params?.mask) masks.add(params.mask);
-    processors.push(this);
+    adopt(this);
   }
+}
+
+export function adopt(processor) {
+  processors.add(processor);
+  if (processor.mask) masks.add(processor.mask);
 }
 
 const sdkCreate = client.ScoreManager.prototype.create;
@@ -72,7 +76,7 @@ export function sendScore(manager, score) {
 }
 
 export async function flush() {
-  await Promise.allSettled(processors.map((processor) => processor.forceFlush()));
+  await Promise.allSettled(Array.from(processors, (processor) => processor.forceFlush()));
   await drain();
 }
 

@@ -24,8 +24,8 @@ function fail(error) {
 function guardProcess() {
   process.exit = (code) => {
     const error = new ProcessExit(`The script called process.exit(${code ?? ""}). ${HOW_TO_END}`);
-    // In a trial it is that trial's crash. Elsewhere it counts even if the script catches it.
-    if (!scope.getStore()?.trial) noteError(error);
+    // It counts even if it is caught: in a task as that case's crash, elsewhere as the script's.
+    (scope.getStore()?.trial?.abort ?? noteError)(error);
     throw error;
   };
   // Node would end the process. A task's stray error should cost only its own case.

@@ -1,7 +1,7 @@
 // Gives each trial the spans that its task and evaluators start.
 import { AsyncLocalStorage } from "node:async_hooks";
 
-import { LangfuseSpanProcessor, processors } from "./clients.mjs";
+import { adopt, LangfuseSpanProcessor, processors } from "./clients.mjs";
 import { maskText } from "./masks.mjs";
 import { registerProvider, SpanStatusCode, trace, tracing } from "./sdk.mjs";
 import { plain } from "./values.mjs";
@@ -17,8 +17,11 @@ const owners = new Map(); // the scope of each span of a running trial, by span 
 const strays = new WeakSet();
 const endedAttributes = new WeakMap();
 
-export const hasUsage = (span) =>
-  Object.keys(span.attributes).some((key) => /usage|token_count|cost_details/.test(key));
+const hasKey = (span, pattern) =>
+  Object.keys(span.attributes).some((key) => pattern.test(key) && !key.includes(".metadata."));
+export const hasUsage = (span) => hasKey(span, /usage|token_count|cost_details/);
+export const callsModel = (span) =>
+  span.attributes["langfuse.observation.type"] === "generation" || hasKey(span, /model/);
 
 const collector = {
   onStart(span) {
@@ -40,7 +43,11 @@ const collector = {
   async shutdown() {},
 };
 
-export const own = (span, owner) => owners.set(span.spanContext().spanId, owner);
+export function own(span, owner) {
+  owners.set(span.spanContext().spanId, owner);
+  strays.delete(span);
+}
+
 export const disown = (span) => owners.delete(span.spanContext().spanId);
 
 const unwrapped = (provider) => provider.getDelegate?.() ?? provider;
@@ -50,7 +57,11 @@ const processorsOf = (provider) => unwrapped(provider)._activeSpanProcessor?._sp
 /** Start OpenTelemetry, unless the script did so while it loaded. */
 export function startTracing() {
   const started = trace.getTracerProvider().getDelegateTracer?.("agent-eval");
-  if (started && processors.length) return;
+  // One that was preloaded with NODE_OPTIONS is older than our subclass.
+  for (const one of processorsOf(trace.getTracerProvider()) ?? []) {
+    if (one.constructor.name === "LangfuseSpanProcessor") adopt(one);
+  }
+  if (started && processors.size) return;
   const exporting = new LangfuseSpanProcessor();
   exporting.mask = ({ data }) => maskText(data);
   if (started) processorsOf(trace.getTracerProvider())?.push(exporting);
@@ -66,8 +77,8 @@ export function watchSpans() {
 
 const nanoseconds = ([seconds, nanos]) => seconds * 1e9 + nanos;
 
-export function spanRecord({ span, judge }) {
-  const attributes = Object.entries(endedAttributes.get(span) ?? span.attributes);
+export function spanRecord({ span, judge, attributes = endedAttributes.get(span) ?? span.attributes }) {
+  const kept = Object.entries(attributes).filter(([key]) => !key.startsWith("langfuse.experiment."));
   return {
     id: span.spanContext().spanId,
     parent: span.parentSpanContext?.spanId,
@@ -75,9 +86,7 @@ export function spanRecord({ span, judge }) {
     scope: span.instrumentationScope?.name,
     start_ns: Math.round(nanoseconds(span.startTime)),
     end_ns: span.ended ? Math.round(nanoseconds(span.endTime)) : Date.now() * 1e6,
-    attributes: plain(
-      Object.fromEntries(attributes.filter(([key]) => !key.startsWith("langfuse.experiment."))),
-    ),
+    attributes: plain(Object.fromEntries(kept)),
     error: span.status.code === SpanStatusCode.ERROR ? String(span.status.message || "error") : null,
     judge,
   };

@@ -6,11 +6,11 @@ import { closing, job, send } from "./channel.mjs";
 import { Grades } from "./evaluators.mjs";
 import { maskJson, masks, maskSpan } from "./masks.mjs";
 import { trace } from "./sdk.mjs";
-import { disown, hasUsage, own, running, scope, spanRecord } from "./spans.mjs";
+import { callsModel, disown, hasUsage, own, running, scope, spanRecord } from "./spans.mjs";
 import { SetupError, toFailure, toJson } from "./values.mjs";
 
 const NOT_TRACED = "tracing is switched off or sampled";
-const STILL_OPEN = "a span was still open when the case ended; await all of the agent's work";
+const STILL_OPEN = "a model call was still open when the case ended; await all of the agent's work";
 const OPEN_SPAN_GRACE_MS = 500;
 
 class CaseTimeout extends SetupError {
@@ -72,6 +72,9 @@ export class Trial {
       this.#output = toJson(output);
       return output;
     } finally {
+      // A task may put its usage on the span that the SDK opened for it, whose type the SDK then resets.
+      if (this.#root && hasUsage(root))
+        this.spans.unshift({ span: root, judge: false, attributes: { ...root.attributes } });
       if (job.case_timeout_s) await send({ type: "returned", entry: this.#entry });
     }
   }
@@ -83,7 +86,7 @@ export class Trial {
     this.#timing.start_ns = Date.now() * 1e6;
     const started = performance.now();
     try {
-      const output = await Promise.race([aborted, call()]);
+      const output = await Promise.race([aborted, (async () => call())()]);
       const tookMs = performance.now() - started;
       if (tookMs > limitMs) throw new CaseTimeout(); // it held the thread, so the timer could not ring
       this.#timing.latency_s = tookMs / 1000;
@@ -96,17 +99,15 @@ export class Trial {
 
   /** LangChain's callbacks, for one, end their spans just after the call has returned. */
   async #letSpansEnd() {
-    const open = () => this.spans.some(({ span, judge }) => !judge && !span.ended);
-    for (let waited = 0; open() && waited < OPEN_SPAN_GRACE_MS; waited += 10) {
+    const open = () => this.spans.filter(({ span, judge }) => !judge && !span.ended);
+    for (let waited = 0; open().length && waited < OPEN_SPAN_GRACE_MS; waited += 10) {
       await new Promise((resolve) => setTimeout(resolve, 10));
     }
-    if (open()) this.stepsMissing ??= STILL_OPEN;
+    if (open().some(({ span }) => callsModel(span))) this.stepsMissing ??= STILL_OPEN;
   }
 
   async #finished() {
     const root = this.#root;
-    // A task may put its usage on the span that the SDK opened for it.
-    const spans = root && hasUsage(root) ? [{ span: root, judge: false }, ...this.spans] : this.spans;
     for (const span of [root, ...this.spans.map(({ span }) => span)]) if (span) disown(span);
     const { json, exact } = this.#output ?? {};
     return {
@@ -116,7 +117,7 @@ export class Trial {
       output_is_json: exact,
       masked: this.#output && masks.size ? [await maskJson(json)] : null,
       ...(await this.grades.masked()),
-      spans: await Promise.all(spans.map(spanRecord).map(maskSpan)),
+      spans: await Promise.all(this.spans.map(spanRecord).map(maskSpan)),
       ...this.#timing,
       steps_missing: this.stepsMissing,
       trace_id: this.traceId,

@@ -1,0 +1,62 @@
+"""The real Vercel AI SDK, talking to a model server on loopback."""
+
+from pathlib import Path
+
+import pytest
+
+from agent_eval_action.execution.node import COMPANIONS, LANGFUSE_PACKAGES
+from tests.fakes.model import FakeModel, calls_then
+from tests.node.projects import installed, run, script
+
+pytestmark = pytest.mark.slow
+
+SDK = dict.fromkeys((*LANGFUSE_PACKAGES, "zod"), "*") | COMPANIONS
+VERSIONS = {
+    "6": ({"ai": "6", "@ai-sdk/openai": "3"}, ""),
+    "7": (
+        {"ai": "7", "@ai-sdk/openai": "4", "@langfuse/vercel-ai-sdk": "*"},
+        """
+        import { registerTelemetry } from "ai";
+        import { LangfuseVercelAiSdkIntegration } from "@langfuse/vercel-ai-sdk";
+        registerTelemetry(new LangfuseVercelAiSdkIntegration());
+        """,
+    ),
+}
+IMPORTS = """
+    import { createOpenAI } from "@ai-sdk/openai";
+    import { generateText, stepCountIs, streamText, tool } from "ai";
+    import { z } from "zod";
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_steps_tokens_and_cost(version):
+    dependencies, setup = VERSIONS[version]
+    Path("node_modules").symlink_to(installed(f"ai-{version}", SDK | dependencies))
+    script(
+        """
+        const lookup = tool({ inputSchema: z.object({ id: z.string() }), execute: async () => "shipped" });
+        const options = {
+          model: createOpenAI({ baseURL: process.env.OPENAI_BASE_URL, apiKey: "none" }).chat("gpt-4o-mini"),
+          tools: { lookup },
+          prompt: "Where is A100?",
+          stopWhen: stepCountIs(5),
+          experimental_telemetry: { isEnabled: true },
+        };
+        const task = async ({ input }) => (await (input ? streamText : generateText)(options)).text;
+        await context.runExperiment({ name: "ai", data: items(2), task });
+        """,
+        IMPORTS + setup,
+        "gate.mts",
+    )
+    with FakeModel(calls_then([("lookup", {"id": "A100"})], "It has shipped.")) as model:
+        generated, streamed = run("gate.mts", expect=0, env={"OPENAI_BASE_URL": model.base_url}).trials
+    for trial in (generated, streamed):
+        first, lookup, second = [step for step in trial.steps if step.kind in ("model", "tool")]
+        assert trial.output == "It has shipped."
+        assert (lookup.name, lookup.input) == ("lookup", '{"id":"A100"}')
+        assert "shipped" in lookup.output
+        assert first.model == second.model == "gpt-4o-mini"
+        assert first.usage == {"input": 600, "cache_read": 400, "output": 100}
+        assert trial.tokens == 2200
+        assert trial.cost_usd == pytest.approx(2 * (600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6)
