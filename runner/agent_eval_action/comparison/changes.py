@@ -1,4 +1,4 @@
-"""The rules that rest on a baseline: a drop beyond noise and tolerance, and any drop where nothing is random."""
+"""The rules that rest on a baseline: a drop beyond noise, and any drop where nothing is random."""
 
 from collections.abc import Iterator
 
@@ -26,8 +26,8 @@ def allowance(tolerance: float | str | None, baseline: float) -> float:
 
 
 def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
-    for name, rule in policy.metrics.items():
-        if rule.better is None or (metric := metrics.get(name)) is None:
+    for name, metric in metrics.items():
+        if (rule := policy.metrics.get(name)) is None or rule.better is None:
             continue
         if not metric.gated:
             yield from _ungated(name, rule, metric)
@@ -40,16 +40,23 @@ def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Ite
 
 
 def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
+    """A run-level score with no tolerance, or latency."""
+    if metric.verdict == "worse":
+        yield Finding("warning", f"{_moved(name, metric)}. Only a ceiling on latency blocks.")
     if any(limit is not None for limit in (rule.min, rule.max, rule.case_max, rule.p95_max)):
         return
     if metric.kind == "run":
-        text = (
-            f"`{name}` is one number a run, so it cannot be tested. Gate it with `tolerance`, `min` or `max`."
-        )
-        yield Finding("warning", text)
+        text = f"`{name}` is one number a run, so it cannot be tested."
+        yield Finding("warning", f"{text} Gate it with `tolerance`, `min` or `max`.")
     else:
         text = f"`{name}` varies too much between jobs to block. Give it a `max` or `p95_max` to gate it."
         yield Finding("note", text)
+
+
+def _moved(name: str, metric: Metric) -> str:
+    assert metric.baseline is not None and metric.paired_value is not None
+    before, after = numbers.apart(name, metric.baseline, metric.paired_value)
+    return f"`{name}` {'rose' if metric.paired_value > metric.baseline else 'fell'} from {before} to {after}"
 
 
 def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Iterator[Finding]:
@@ -61,6 +68,9 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
         metric.detectable = 1 / metric.paired
     elif metric.detectable is not None:
         metric.detectable = max(metric.detectable, allowed)
+    elif pair.pass_fail(name) and metric.verdict == "within_noise":
+        text = f"With {count(metric.paired, 'case')}, no drop in `{name}` can stand out from noise."
+        yield Finding("warning", f"{text} Add cases or trials, or set `min` or `deterministic`.")
     worse = exceeds(loss(metric.paired_value, rule.better), loss(metric.baseline, rule.better))
     if not (worse if metric.kind == "run" else metric.verdict == "worse"):
         return
@@ -68,11 +78,10 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
         blocks = exceeds(loss(metric.relative, rule.better), allowance(tolerance, 1))
     else:
         blocks = exceeds(loss(metric.delta, rule.better), allowed)
-    before, after = numbers.apart(name, metric.baseline, metric.paired_value)
-    moved = f"`{name}` {'rose' if metric.delta > 0 else 'fell'} from {before} to {after}"
+    moved = _moved(name, metric)
     limit = f"its tolerance of {tolerance if isinstance(tolerance, str) else numbers.value(name, allowed)}"
     if not blocks:
-        metric.note = f"within {limit}"
+        metric.note = metric.note or f"within {limit}"
         return
     beyond = [*(["noise"] if metric.kind != "run" else []), *([limit] if tolerance else [])]
     text = f"{moved}, beyond {' and '.join(beyond)}." if beyond else f"{moved}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agent_eval_action.comparison.changes import gates_on_baseline
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.readings import read
+from agent_eval_action.comparison.readings import MAX_METRICS, read
 from agent_eval_action.comparison.wording import listed
 from agent_eval_action.errors import suggest
 from agent_eval_action.policy import Policy
@@ -14,6 +14,9 @@ from agent_eval_action.views.numbers import count
 
 
 def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:
+    if pair.after.surplus:
+        text = f"The experiment has over {MAX_METRICS} score names, such as `{pair.after.surplus[0]}`."
+        yield Finding("error", f"{text} Give a score the same name on every case.")
     if pair.earlier is None:
         return
     if pair.removed:

@@ -85,7 +85,5 @@ def _broken(suspects: list[Suspect]) -> Iterator[Finding]:
             broken.setdefault(suspect.metric, []).append(suspect.case)
     for name, cases in broken.items():
         text = f"{count(len(cases), 'case')} broke on `{name}`: {listed(cases)}"
-        evidence = (
-            f"failed every trial here and passed {BASE_PASSES + 1} of {BASE_PASSES + 1} on the baseline"
-        )
+        evidence = f"failed every trial here and passed {BASE_PASSES + 1} in a row on the baseline"
         yield Finding("regression", f"{text} {evidence}.", name, on_baseline=True)

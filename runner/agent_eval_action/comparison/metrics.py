@@ -51,17 +51,15 @@ def _describe(name: str, pair: Pair, policy: Policy) -> Metric:
         primary=rule.primary,
         # Latency differs between jobs as a whole, which no test within one pair of runs can see.
         gated=rule.better is not None and name != "latency_s",
-        note=usage_note(name, pair.experiment) if name in USAGE_METRICS else None,
+        note=_usage_note(name, pair.experiment) if name in ("cost_usd", "tokens") else None,
     )
 
 
-def usage_note(name: str, experiment: Experiment) -> str | None:
+def _usage_note(name: str, experiment: Experiment) -> str | None:
     """Why a cost or a token count is unknown or partial."""
     for case in experiment.cases.values():
         for trial in case.trials:
-            note = {"cost_usd": trial.cost_note or trial.steps_missing, "tokens": trial.steps_missing}.get(
-                name
-            )
+            note = trial.steps_missing or (trial.cost_note if name == "cost_usd" else None)
             if note and not trial.crashed:
                 return note
     return None
@@ -74,10 +72,8 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
     for name, metric in metrics.items():
         if name not in pair.before.names:
             continue
-        counts_crashes = metric.kind == "score" and metric.better and pair.after.crashes
-        sample = pair.samples.of(
-            name, pair.worst(name, metric.better) if counts_crashes and metric.better else None
-        )
+        better = metric.better if metric.kind == "score" and pair.after.crashes else None
+        sample = pair.samples.of(name, crashed_as=pair.worst(name, better) if better else None)
         if not sample.size:
             metric.verdict = "untested"
             continue

@@ -3,13 +3,15 @@
 from collections import Counter
 from functools import cached_property
 from itertools import chain
-from math import fsum, isfinite
+from math import fsum
 
 from agent_eval_action.record.model import USAGE_METRICS, Experiment, Trial
 from agent_eval_action.summary import Direction
 
 Row = dict[str, float]
+MAX_METRICS = 500
 _NUMBERS = (bool, int, float)
+_LARGEST = 1e100  # beyond it, squares overflow; NaN is not below it either
 
 
 def read(trial: Trial) -> Row:
@@ -26,8 +28,8 @@ def read(trial: Trial) -> Row:
     for name in USAGE_METRICS:
         if (amount := getattr(trial, name)) is not None:
             row.setdefault(name, amount)
-    if not isfinite(sum(row.values())):
-        return {name: value for name, value in row.items() if isfinite(value)}
+    if not sum(map(abs, row.values())) < _LARGEST:
+        return {name: value for name, value in row.items() if abs(value) < _LARGEST}
     return row
 
 
@@ -60,7 +62,8 @@ class Readings:
         self.cases = experiment.cases
         self.trials = {key: [*map(read, case.trials)] for key, case in self.cases.items() if case.trials}
         self.means = {key: _mean_row(rows) for key, rows in self.trials.items()}
-        self.names = list(dict.fromkeys(chain.from_iterable(self.means.values())))
+        names = list(dict.fromkeys(chain.from_iterable(self.means.values())))
+        self.names, self.surplus = names[:MAX_METRICS], names[MAX_METRICS:]
         self.crashes = Counter(
             key
             for key, case in self.cases.items()

@@ -41,9 +41,21 @@ class Sample:
             after += float(block.values[:, old:].sum()) / new
         return before / self.size, after / self.size
 
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        tables = [block.values for block in self.blocks.values()]
+        return min(float(table.min()) for table in tables), max(float(table.max()) for table in tables)
+
+    @property
+    def rounding(self) -> float:
+        """Means closer than this differ only by rounding."""
+        return 1e-11 * max(map(abs, self.span))
+
     @property
     def change(self) -> float:
-        return self.means[1] - self.means[0]
+        change = self.means[1] - self.means[0]
+        return change if abs(change) > self.rounding else 0.0
 
     def logarithms(self, floor: float) -> tuple["Sample", float]:
         """The sample on a log scale, and the offset that was added because zeros have no logarithm."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
-from math import comb
+from math import comb, log
 
 import numpy as np
 
@@ -16,7 +16,8 @@ SEED = 0
 SHUFFLED_CASES = 200
 SHUFFLED_SHARE = 0.01
 MAX_ARRANGEMENTS = 4_096
-TRIALS_AT_ONCE = 64
+OUTCOMES_AT_ONCE = 1_024
+# Products use `einsum`: `@` wakes BLAS threads, whose idle spinning costs more CPU than the work.
 
 
 def shuffle(samples: Sequence[Sample]) -> tuple[Floats, Floats]:
@@ -42,7 +43,7 @@ def shuffle(samples: Sequence[Sample]) -> tuple[Floats, Floats]:
         weighty = shares[shape] > cutoff
         _add_shuffles(sums, table[weighty], shape, random)
         rest = table[~weighty].reshape(-1, len(totals))
-        covariance += _spread(shape) * rest.T @ rest
+        covariance += _spread(shape) * np.einsum("ti,tj->ij", rest, rest)
     if covariance.any():
         sums += _draw_normal(covariance, random)
     return sums.T[: len(samples)], sums.T[len(samples) :]
@@ -70,12 +71,14 @@ def _spread(shape: Shape) -> float:
 
 
 def _add_shuffles(sums: Floats, table: Floats, shape: Shape, random: np.random.Generator) -> None:
+    """One draw from the joint outcomes of several cases shuffles them all."""
     arrangements = _arrangements(shape)
-    step = max(1, TRIALS_AT_ONCE // sum(shape))
+    step = max(1, int(log(OUTCOMES_AT_ONCE, len(arrangements))))
     for start in range(0, len(table), step):
-        cases = table[start : start + step]
-        picks = random.integers(len(arrangements), size=(SHUFFLES, len(cases)), dtype=np.uint32)
-        sums += arrangements.take(picks, axis=0).reshape(SHUFFLES, -1) @ cases.reshape(-1, sums.shape[1])
+        joint = np.zeros((1, sums.shape[1]))
+        for outcomes in np.einsum("at,cti->cai", arrangements, table[start : start + step]):
+            joint = (joint[:, None] + outcomes).reshape(-1, sums.shape[1])
+        sums += joint.take(random.integers(len(joint), size=SHUFFLES), axis=0)
 
 
 @cache
@@ -99,5 +102,5 @@ def _draw_normal(covariance: Floats, random: np.random.Generator) -> Floats:
     values, vectors = np.linalg.eigh(covariance / np.outer(divisor, divisor))
     kept = values > 1e-9
     root = vectors[:, kept] * np.sqrt(values[kept]) * scale[:, None]
-    drawn: Floats = random.standard_normal((SHUFFLES, len(root.T))) @ root.T
+    drawn: Floats = np.einsum("sk,ik->si", random.standard_normal((SHUFFLES, len(root.T))), root)
     return drawn

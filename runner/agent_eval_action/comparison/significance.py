@@ -45,14 +45,17 @@ def run_together(
         return run_alone(samples, budget)
     sums, moves = shuffle([*samples.values()])
     losses = sums * np.array([[1 if name in worse_when_higher else -1] for name in samples])
-    ties = np.array([[_tie(sample)] for sample in samples.values()])
+    ties = np.array([[sample.rounding * sample.size] for sample in samples.values()])
     bars = np.sort(losses, axis=1)[:, ::-1] + ties
-    most = _allowed(budget)
-    within_budget = bisect_right(
-        range(most + 1), most, key=lambda beaten: int((losses > bars[:, beaten, None]).any(axis=0).sum())
-    )
+
+    def failures(allowed: int) -> int:
+        """The shuffles that would fail some test. Each test's own bar is one of them, as the run might be."""
+        return int((losses > bars[:, allowed, None]).any(axis=0).sum()) + len(samples)
+
+    most = _allowed(budget) + 1
+    allowed = max(0, bisect_right(range(most), most, key=failures) - 1)
     return {
-        name: _sampled(sample, sums[row], moves[row], within_budget - 1)
+        name: _sampled(sample, sums[row], moves[row], allowed)
         for row, (name, sample) in enumerate(samples.items())
     }
 
@@ -62,15 +65,10 @@ def _allowed(level: float) -> int:
     return int(level * (SHUFFLES + 1) + 1e-9) - 1
 
 
-def _tie(sample: Sample) -> float:
-    """Sums closer than this differ only by rounding."""
-    return 1e-9 * max(float(np.abs(block.values).max()) for block in sample.blocks.values())
-
-
 def _sampled(sample: Sample, sums: Floats, moves: Floats, allowed: int) -> Result:
     """The interval holds each shift of the candidate's values that the test would not reject."""
     gaps = sample.change * sample.size - sums
-    gaps[np.abs(gaps) <= _tie(sample)] = 0
+    gaps[np.abs(gaps) <= sample.rounding * sample.size] = 0
     room = sample.size - moves
     moved = room > 1e-9  # a shuffle that moves no label ties at every shift
     shifts = np.sort(gaps[moved] / room[moved])
@@ -128,7 +126,7 @@ def _exact(sample: Sample, level: float) -> Result:
 def _detectable(sample: Sample, deviation: float, level: float) -> float | None:
     normal = NormalDist()
     change = (normal.inv_cdf(1 - level) + normal.inv_cdf(POWER)) * deviation
-    if not _pass_fail(sample):
+    if not _pass_fail(sample) and (change or sample.span[0] < 0 or sample.span[1] > 1):
         return change or None
     # Even with no noise at all, enough cases must flip for their one arrangement to be rare.
     old, new = max(sample.blocks, key=lambda shape: len(sample.blocks[shape].cases))

@@ -8,12 +8,14 @@ rate p, chance does that at most p^4 (1 - p)^m of the time, and m grows with the
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count as counting
+from math import isfinite, nan
 from typing import NamedTuple
 
 from agent_eval_action.comparison.changes import allowance
 from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.readings import exceeds, loss, mean, read
+from agent_eval_action.comparison.readings import Row, exceeds, loss, mean, read
 from agent_eval_action.policy import MetricRule, Policy
+from agent_eval_action.record.file import trials_of
 from agent_eval_action.record.model import Case, Side
 from agent_eval_action.summary import Direction, Suspect
 
@@ -40,10 +42,11 @@ class Flip:
 
     case: Case
     earlier: Case
+    stored: dict[Side, list[Row]]  # each side's trials
     metric: str
     better: Direction
     bar: float  # halfway between those two: a trial on the worse side of it fails
-    failures: int = 0
+    failures: int  # the other trials that the candidate must fail
 
     def evidence(self) -> Evidence:
         """Read afresh, as re-runs arrive. A trial that crashed or lacks the score says nothing."""
@@ -56,12 +59,7 @@ class Flip:
         )
 
     def _failed(self, side: Side) -> list[bool]:
-        trials = (
-            self.case.trials[1:] + self.case.candidate_reruns
-            if side == "candidate"
-            else self.earlier.trials[1:] + self.case.base_reruns
-        )
-        rows = map(read, trials)
+        rows = [*self.stored[side][1:], *map(read, trials_of(self.case, side))]
         return [loss(row[self.metric] - self.bar, self.better) > 0 for row in rows if self.metric in row]
 
     def suspect(self) -> Suspect:
@@ -85,18 +83,30 @@ def _price(case: Case) -> float | None:
 def find_flips(pair: Pair, policies: Sequence[Policy]) -> list[Flip]:
     """One flip a case, on its most important gated score. The policies are this experiment's."""
     rules = [entry for policy in policies for entry in policy.metrics.items()]
-    flips: dict[str, Flip] = {}
-    seen = set()
-    for name, rule in sorted(rules, key=lambda entry: not entry[1].primary):
-        watched = rule.better and not rule.deterministic and name in pair.after.scores
-        if watched and (name, rule.better) not in seen and not _tolerated(pair, name, rule):
-            seen.add((name, rule.better))
-            for flip in _flips(pair, name, rule):
-                flips.setdefault(flip.case.id, flip)
-    failures = failures_needed(len(flips))
-    for flip in flips.values():
-        flip.failures = failures
-    return list(flips.values())
+    watched = dict.fromkeys(
+        (name, rule.better)
+        for name, rule in sorted(rules, key=lambda entry: not entry[1].primary)
+        if rule.better
+        and not rule.deterministic
+        and name in pair.after.scores
+        and not _tolerated(pair, name, rule)
+    )
+    firsts = {key: (pair.before.trials[key][0], pair.after.trials[key][0]) for key in pair.shared if watched}
+    found: dict[str, tuple[str, Direction, float]] = {}
+    for name, better in watched:
+        for key, bar in _falls(pair, firsts, name, better):
+            found.setdefault(key, (name, better, bar))
+    failures = failures_needed(len(found))
+    return [
+        Flip(
+            pair.after.cases[key],
+            pair.before.cases[key],
+            {"base": pair.before.trials[key], "candidate": pair.after.trials[key]},
+            *fall,
+            failures,
+        )
+        for key, fall in found.items()
+    ]
 
 
 def _tolerated(pair: Pair, name: str, rule: MetricRule) -> bool:
@@ -109,19 +119,18 @@ def _tolerated(pair: Pair, name: str, rule: MetricRule) -> bool:
     return not exceeds(loss(new - old, rule.better), allowance(rule.tolerance, old))
 
 
-def _flips(pair: Pair, name: str, rule: MetricRule) -> Iterator[Flip]:
-    """A graded score flips when it loses half its scale: 0 to 1, or else the range seen."""
-    assert rule.better
-    firsts = {}
-    worst = pair.worst(name, rule.better) if pair.after.crashes else None
-    for key in pair.shared:
-        old, new = pair.before.trials[key][0].get(name), pair.after.trials[key][0].get(name)
-        if new is None and pair.after.cases[key].trials[0].crashed:
-            new = worst
-        if old is not None and new is not None:
-            firsts[key] = old, new
-    values = {value for both in firsts.values() for value in both} or {0}
-    scale = 1 if min(values) >= 0 and max(values) <= 1 else max(values) - min(values)
-    for key, (old, new) in firsts.items():
-        if old != new and not exceeds(scale / 2, loss(new - old, rule.better)):
-            yield Flip(pair.after.cases[key], pair.before.cases[key], name, rule.better, (old + new) / 2)
+def _falls(
+    pair: Pair, firsts: dict[str, tuple[Row, Row]], name: str, better: Direction
+) -> Iterator[tuple[str, float]]:
+    """The cases that lost half the score's scale (0 to 1, or else the range seen), each with its midpoint."""
+    worst = pair.worst(name, better) if pair.after.crashes else nan
+    crashed = {key for key in pair.after.crashes if pair.after.cases[key].trials[0].crashed}
+    olds = [before.get(name, nan) for before, _ in firsts.values()]
+    news = [worst if key in crashed else after.get(name, nan) for key, (_, after) in firsts.items()]
+    seen = [*filter(isfinite, olds + news)] or [0]
+    lowest, highest = min(seen), max(seen)
+    scale = 1 if lowest >= 0 and highest <= 1 else highest - lowest
+    sign, least = loss(1, better), scale / 2 * (1 - 1e-9)
+    for key, old, new in zip(firsts, olds, news, strict=True):
+        if sign * (new - old) > least:  # never where either is missing
+            yield key, (old + new) / 2

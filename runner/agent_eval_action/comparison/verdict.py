@@ -17,7 +17,7 @@ from agent_eval_action.comparison.rows import CaseChanges
 from agent_eval_action.comparison.wording import listed
 from agent_eval_action.explanation.explain import explain
 from agent_eval_action.policy import Policy
-from agent_eval_action.record.approved import UNDATED
+from agent_eval_action.record.approved import ID_PREFIX, UNDATED
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo, ExperimentSummary, Status, Summary
 from agent_eval_action.views.numbers import count
@@ -43,7 +43,9 @@ def summarize(
     for other in approved:
         if other.id not in {known.id for known in (*others, baseline) if known}:
             others.append(other)
-    pairs = [Pair(own, baseline and baseline.counterpart(own, run)) for own in run.experiments.values()]
+    pairs = [
+        Pair(own, baseline.counterpart(own, run) if baseline else None) for own in run.experiments.values()
+    ]
     summaries: dict[str, ExperimentSummary] = {}
     findings: dict[str | None, list[Finding]] = defaultdict(list)  # under None: about the whole run
     for pair in pairs:
@@ -60,7 +62,7 @@ def summarize(
         findings[None] += _baseline_findings(run, [baseline, *others], info, policy, base_policy)
         # After a crash, what is missing says nothing about the policy.
         if run.complete and all(summaries[pair.experiment.name].scored for pair in pairs):
-            for concerned, finding in _policy_findings(pairs, policy, base_policy):
+            for concerned, finding in _policy_findings(run, pairs, policy, base_policy):
                 findings[concerned].append(finding)
     findings[next(iter(summaries))][:0] = findings[None]
     for name, summary in summaries.items():
@@ -106,7 +108,15 @@ def _assess(
         findings.append(Finding("warning", "The baseline has no such experiment, so nothing was compared."))
     ruling = rule(pair, own, base, approved)
     _fill(summary, pair, ruling, run, baseline, own)
-    return findings + ruling.findings
+    findings += ruling.findings
+    is_approved = baseline and baseline.id.startswith(ID_PREFIX)
+    if is_approved and summary.newly_failing and not any(finding.blocks for finding in findings):
+        text = f"{count(len(summary.newly_failing), 'case')} passed when approved and failed here"
+        advice = (
+            "To block on any such case, give its score `better` and `deterministic = true` in the policy."
+        )
+        findings.append(Finding("warning", f"{text}: {listed(summary.newly_failing)}. {advice}"))
+    return findings
 
 
 def _fill(
@@ -173,11 +183,14 @@ def _baseline_findings(
 
 
 def _policy_findings(
-    pairs: list[Pair], policy: Policy, base_policy: Policy | None
+    run: Run, pairs: list[Pair], policy: Policy, base_policy: Policy | None
 ) -> Iterator[tuple[str | None, Finding]]:
+    # A `RegressionError` ends its script, and what the policy names may have been next.
+    cut_short = any(script.regression for script in run.scripts.values())
     own = list(lacking(pairs, policy))
     for name, thing, hint in own:
-        yield name, Finding("error", f"The run lacks {thing}, which the policy names. {hint}")
+        text = f"The run lacks {thing}, which the policy names. {hint}"
+        yield name, Finding("warning" if cut_short else "error", text)
     if base_policy and base_policy != policy:
         # As a regression it can be accepted: else no pull request could ever retire a score or a case.
         for name, thing, hint in lacking(pairs, base_policy):

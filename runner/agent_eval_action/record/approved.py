@@ -28,6 +28,7 @@ from agent_eval_action.record.model import (
 APPROVED_FORMAT = 1
 MAX_APPROVED_BYTES = 256 * 2**20
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)  # the date of a file that gives none
+ID_PREFIX = "approved-"
 NO_STEPS = "an approved baseline holds no steps"
 
 Numbers = dict[str, bool | float]
@@ -123,14 +124,13 @@ def _numbers(trial: Trial) -> Numbers | None:
 
 
 def is_approved(path: Path) -> bool:
-    """Whether a file is JSON but no run file, so that `read_approved` should read or refuse it."""
+    """Whether a file starts as an approved baseline does. `read_approved` checks the rest."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(4096).decode("utf-8-sig", errors="replace").lstrip()
-    if re.match(r'\{\s*"type":\s*"run"', head):
-        return False
-    return path.suffix.lower() == ".json" or bool(re.search(r'"(cases|experiments)"\s*:', head))
+        head = file.read(65_536).decode("utf-8-sig", errors="replace")
+    is_run = re.match(r'\{\s*"type":\s*"run"', head)
+    return not is_run and bool(re.search(r'"(cases|experiments)"\s*:\s*\{', head))
 
 
 def read_approved(path: Path, like: Run | None = None) -> Run:
@@ -150,8 +150,8 @@ def read_approved(path: Path, like: Run | None = None) -> Run:
             )
         else:
             run = _from_ours(msgspec.convert(content, Approved))
-        run.id = f"approved-{digest(content)}"
-    except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        run.id = ID_PREFIX + digest(content)
+    except (ValueError, TypeError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(
             f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
         ) from None
@@ -201,7 +201,7 @@ def _from_ours(file: Approved) -> Run:
     }
     git = Git(file.commit) if file.commit else None
     created_at = datetime.combine(file.day, time(), UTC)
-    return Run("", created_at, git, graders=file.graders, experiments=experiments)
+    return Run("", created_at, git=git, graders=file.graders, experiments=experiments)
 
 
 def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
@@ -213,8 +213,9 @@ def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
             name for name, own in like.experiments.items() if len(own.cases.keys() & file.cases) == most
         ]
         target = like.experiments[_choose("experiment", file.experiment, fitting, [*like.experiments], path)]
-        if scores := _pass_fail_scores(target, path):
-            score = _choose("score", file.score, scores[0], scores[1], path)
+        likely, possible = _pass_fail_scores(target, path)
+        if possible:
+            score = _choose("score", file.score, likely, possible, path)
     experiment = Experiment(
         target.name,
         target.script,
@@ -228,14 +229,12 @@ def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
     return Run("", UNDATED, graders=like.graders if like else "", experiments={experiment.name: experiment})
 
 
-def _pass_fail_scores(experiment: Experiment, path: Path) -> tuple[list[str], list[str]] | None:
-    """The likeliest scores for the booleans, and all possible ones. None where nothing was scored."""
+def _pass_fail_scores(experiment: Experiment, path: Path) -> tuple[list[str], list[str]]:
+    """The likeliest scores for the booleans, and all possible ones. Empty where nothing was scored."""
     scores = [s for case in experiment.cases.values() for trial in case.trials for s in trial.scores]
-    if not scores:
-        return None
     graded = {score.name for score in scores if score.value not in (0, 1, None)}
     possible = sorted({score.name for score in scores if score.value is not None} - graded)
-    if not possible:
+    if scores and not possible:
         raise UserError(
             f"{path} holds passes and failures, and `{experiment.name}` has no pass/fail score. "
             "Add one, or write a baseline of any scores with `agent-eval approve`."
