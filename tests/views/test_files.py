@@ -2,13 +2,13 @@
 
 import json
 
-import jsonschema
 import pytest
 from junitparser import JUnitXml
 
 from agent_eval_action.policy import Policy
 from agent_eval_action.views.junit import render_junit
 from agent_eval_action.views.result import result_v1
+from tests.github.result_shape import in_v1_shape
 from tests.views.states import STATES, alone, cases_of, crashing, support
 
 
@@ -41,58 +41,8 @@ def test_junit_reports_a_case_that_never_ran():
     assert outcomes(*alone(run)) == {"no errors": "Error", "case-4": "Error"}
 
 
-def shape(required, optional=None, nullable=False):
-    return {
-        "type": ["object", "null"] if nullable else "object",
-        "properties": required | (optional or {}),
-        "required": list(required),
-        "additionalProperties": False,
-    }
-
-
-TEXT = {"type": "string"}
-EVALUATIONS = {
-    "type": "array",
-    "items": shape(
-        {"name": TEXT, "value": {"type": ["number", "string", "boolean", "null"]}},
-        {"comment": TEXT, "metadata": {}, "data_type": TEXT, "config_id": TEXT},
-    ),
-}
-ITEM = shape(
-    {"item": {"type": "object"}, "evaluations": EVALUATIONS},
-    {"input": {}, "expected_output": {}, "output": {}, "trace_id": TEXT, "dataset_run_id": TEXT},
-)
-RESULT = shape(
-    {
-        "script_path": TEXT,
-        "script_name": TEXT,
-        "runtime": {"enum": ["python", "node"]},
-        "duration_ms": {"type": "integer"},
-        "status": {"enum": ["passed", "regression", "error"]},
-        "langfuse_experiment_url": {"type": ["string", "null"]},
-        "error": shape(
-            {"name": TEXT, "message": TEXT, "is_regression": {"type": "boolean"}}, {"details": TEXT}, True
-        ),
-        "experiment_result": shape(
-            {"item_results": {"type": "array", "items": ITEM}, "run_evaluations": EVALUATIONS},
-            {"experiment_id": TEXT, "run_name": TEXT, "dataset_run_id": TEXT},
-            nullable=True,
-        ),
-    }
-)
-V1 = shape(
-    {
-        "schema_version": {"const": "v1"},
-        "action_metadata": {"type": "object", "additionalProperties": TEXT},
-        "results": {"type": "array", "items": RESULT},
-    }
-)
-
-
 def results(run, summary):
-    document = json.loads(json.dumps(result_v1(summary, run)))
-    jsonschema.Draft202012Validator(V1).validate(document)
-    return document["results"]
+    return in_v1_shape(json.loads(json.dumps(result_v1(summary, run))))["results"]
 
 
 def test_each_script_has_its_own_status():

@@ -10,7 +10,7 @@ from agent_eval_action.explanation.patterns import Pairs, behaviour_findings
 from agent_eval_action.record.model import USAGE_METRICS, Experiment, Run, Trial
 from agent_eval_action.summary import Explanation, Metric
 
-# Identical agents differ this much in time from one job to the next, so less is not worth a sentence.
+# Identical agents differ this much in time from one job to the next, so less is not worth a remark.
 MIN_LATENCY_SHIFT = 0.25
 MIN_LATENCY_SHIFT_S = 0.05
 

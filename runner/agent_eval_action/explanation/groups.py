@@ -17,9 +17,13 @@ NO_LABEL = "(none)"
 def break_down(
     cases: list[Case], earlier: Experiment | None, metrics: dict[str, Metric], field: str | None
 ) -> list[Group]:
-    """The gated scores, else the first score, for each label. With `earlier`, all cases must be shared."""
+    """The first score and the gated ones that moved, by label. With `earlier`, all cases must be shared."""
     scores = {name: metric for name, metric in metrics.items() if metric.kind == "score"}
-    chosen = [name for name, metric in scores.items() if metric.gated][:MAX_METRICS] or list(scores)[:1]
+    chosen = [
+        name
+        for place, (name, metric) in enumerate(scores.items())
+        if not place or (metric.gated and metric.delta)
+    ][:MAX_METRICS]
     field = field or _usual_field(cases)
     if not (field and chosen):
         return []

@@ -8,8 +8,8 @@ from agent_eval_action.summary import ROW_CHARACTERS, CaseRow, Change, Edit, Exp
 from agent_eval_action.views import numbers
 from agent_eval_action.views.text import one_line, quoted
 
-MAX_SCORES = 4
-MAX_COMMENTS = 3
+MAX_SCORES = 3
+MAX_COMMENTS = 2
 MAX_DIFF_LINES = 12
 
 CHANGE_WORDS: dict[Change, str] = {
@@ -85,12 +85,11 @@ def score_changes(row: CaseRow) -> str:
 
 def remarks(row: CaseRow) -> list[str]:
     """Text scores and the reasons for scores, but not for a full mark that was one before."""
-    telling = (
-        f"{name}: {text}"
-        for name, text in row.comments.items()
-        if row.scores.get(name) != 1 or row.baseline_scores.get(name, 1) != 1
-    )
-    return list(islice(telling, MAX_COMMENTS))
+    telling: dict[str, str] = {}
+    for name, text in row.comments.items():
+        if row.scores.get(name) != 1 or row.baseline_scores.get(name, 1) != 1:
+            telling.setdefault(text, f"{name}: {text}")
+    return list(telling.values())[:MAX_COMMENTS]
 
 
 def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
@@ -101,9 +100,9 @@ def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
         Line("-", "Before", "" if same_answer else row.before),
         Line(" ", "Output", row.after) if same_answer else Line("+", "After", row.after),
         Line("!", "Error", row.error or ""),
-        *(Line(" ", "Note", remark) for remark in remarks(row)),
     ]
-    lines = (lines if with_text else []) + _diff_lines(row.diff, with_text)
+    calls = _diff_lines(row.diff, with_text)
+    lines = [*lines, *calls, *(Line(" ", "Note", remark) for remark in remarks(row))] if with_text else calls
     return [line._replace(text=one_line(line.text, ROW_CHARACTERS)) for line in lines if line.text]
 
 

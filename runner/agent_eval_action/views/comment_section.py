@@ -137,7 +137,7 @@ def _attributions(experiment: ExperimentSummary) -> list[Block]:
             ("cost_usd", "cost", explanation.cost),
             ("latency_s", "time", explanation.latency),
         )
-        if parts and name in experiment.metrics and experiment.metrics[name].verdict in tables.BEYOND_NOISE
+        if parts and name in experiment.metrics and tables.stands_out(name, experiment.metrics[name])
     ]
 
 
@@ -159,7 +159,7 @@ def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
             prose(quoted(score, 40)): prose(cases.score(score, row.scores.get(score))) for score in scores
         }
         if with_text:
-            remarks = [code(remark, ITEM_CHARACTERS) for remark in cases.remarks(row)[:2]]
+            remarks = [code(remark, ITEM_CHARACTERS) for remark in cases.remarks(row)]
             found["Input"] = code(row.input, ITEM_CHARACTERS)
             found["Output"] = "<br>".join([code(row.error or row.after, ITEM_CHARACTERS), *remarks])
         return found

@@ -19,7 +19,8 @@ _MEANINGFUL = re.compile(
     | (?<![a-z0-9])_ | _(?![a-z0-9])            # emphasis
     | \$(?![0-9])                               # mathematics
     | :\S | www\.                               # addresses, emoji codes
-    | [0-9a-f]{7} | [a-z]-[0-9]+(?![a-z0-9])    # commits, GH-12 and custom autolinks
+    | [0-9a-f]{7} | gh-[0-9]                    # commits, issues
+    | [a-z]-[0-9]+(?![a-z0-9])                  # a repository's own autolinks, such as JIRA-12
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from agent_eval_action.explanation.explain import MIN_LATENCY_SHIFT
 from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.views import numbers
 from agent_eval_action.views.text import quoted
@@ -24,6 +25,12 @@ class Table:
     note: str = ""
 
 
+def stands_out(name: str, metric: Metric) -> bool:
+    """The change deserves a reviewer's eye."""
+    drift = name == "latency_s" and metric.relative is not None and abs(metric.relative) < MIN_LATENCY_SHIFT
+    return metric.verdict in BEYOND_NOISE and not drift
+
+
 def metric_tables(experiment: ExperimentSummary) -> tuple[Table, Table]:
     """The metrics for the first screen, and the others."""
     metrics = experiment.metrics
@@ -33,7 +40,7 @@ def metric_tables(experiment: ExperimentSummary) -> tuple[Table, Table]:
         metric = metrics[name]
         # Tokens say little beside a known cost, and nothing when they are unknown too.
         spare = name == "tokens" and (metric.value is None or bool(cost and cost.value is not None))
-        moved = metric.verdict in BEYOND_NOISE
+        moved = stands_out(name, metric)
         return not metric.blocks, not metric.gated, spare, metric.kind != "usage", not moved
 
     first = set(sorted(metrics, key=rank)[:FIRST_SCREEN_METRICS])
@@ -106,7 +113,7 @@ def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
                 result,
             ]
         )
-        tones.append(tone)
+        tones.append(tone if metric.blocks or stands_out(name, metric) else "plain")
     header = ["Metric", "Baseline", "This run", "Change", "Interval", "Cases", "Result"]
     table = _without_empty_columns(Table(header, rows, tones if any(row[-1] for row in rows) else None))
     if overall:

@@ -77,6 +77,7 @@ def _changed_cases(page: "_Page", experiment: ExperimentSummary, with_text: bool
     page.title(cases.changes_title(experiment))
     shown = cases.sample(rows, MAX_CASES)
     for row in shown:
+        page.lines.append("")
         page.say(
             f"{quoted(row.id)} {cases.CHANGE_WORDS[row.change]}: {cases.score_changes(row)}".rstrip(": ")
         )

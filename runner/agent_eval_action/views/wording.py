@@ -112,9 +112,9 @@ def small_print(experiment: ExperimentSummary) -> list[str]:
             if metric.detectable and metric.gated and metric.kind == "score"
         ][:1]
     cost = experiment.metrics.get("cost_usd")
-    if cost and cost.note:
+    if cost and cost.note and not _is_tolerance(cost.note):
         state = "unknown" if cost.value is None else "unknown for some cases"
-        settled = cost.note.startswith(("partial", "within"))
+        settled = cost.note.startswith("partial")
         lines.append(sentence(f"Cost is {cost.note}" if settled else f"Cost is {state}: {cost.note}"))
     return lines
 
@@ -125,7 +125,7 @@ def details(experiment: ExperimentSummary) -> list[str]:
     lines += [
         sentence(f"{quoted(name)}: {metric.note}")
         for name, metric in experiment.metrics.items()
-        if metric.note and name != "cost_usd"
+        if metric.note and (name != "cost_usd" or _is_tolerance(metric.note))
     ]
     suspects = {suspect.case for suspect in experiment.suspects}
     if flaky := [case for case in experiment.flaky if case not in suspects]:
@@ -188,6 +188,10 @@ def _suspects(suspects: list[Suspect]) -> list[str]:
     if flaky:
         lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
     return lines
+
+
+def _is_tolerance(note: str) -> bool:
+    return note.startswith("within")
 
 
 def _because(reason: str) -> str:
