@@ -77,7 +77,8 @@ def test_a_worked_example_with_an_unlabelled_answer_and_two_raters():
     ratings = load_ratings([rated(judge=[1, 2, 4, 3])], labels=labels)
     found = concordance(ratings)
     assert (found.pairs, found.exact, found.mae, found.kappa) == pytest.approx((3, 2 / 3, 1, 0.5))
-    assert list(describe(ratings)["count"]) == [4, 3, 4, 3]
+    assert list(describe(ratings)["count"]) == [4, 3, 3, 3]
+    assert ratings.strangers == ["stranger"]
     assert list(disagreeing(ratings)["case"]) == ["002"]
 
 

@@ -19,7 +19,7 @@ from agent_eval_action.kit.markup import (
     tag,
 )
 from agent_eval_action.kit.ratings import Ratings
-from agent_eval_action.views import numbers
+from agent_eval_action.views import numbers, wording
 
 FEW_PAIRS = 30
 GRADES = (("✕ Weak agreement", "bad"), ("⚠ Moderate agreement", "warn"), ("✓ Strong agreement", "good"))
@@ -65,7 +65,10 @@ def overview(ratings: Ratings) -> Section:
         side = "higher" if found.bias > 0 else "lower"
         pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."
     banner = tag("div", tag("h1", title), paragraph(reading), note(pairs), style=f"banner {tone}")
-    return Section(banner, tag("div", *tiles, style="tiles"), described)
+    strangers = f"Left out, as no run has that case or trial: {wording.names(ratings.strangers)}."
+    return Section(
+        banner, tag("div", *tiles, style="tiles"), described, note(strangers) if ratings.strangers else None
+    )
 
 
 def _reading(found: Concordance) -> tuple[str, str, str]:

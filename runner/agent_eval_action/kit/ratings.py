@@ -13,7 +13,7 @@ from agent_eval_action.datasets.names import snake_case
 from agent_eval_action.datasets.tables import ID_COLUMNS, placed_rows
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit.runs import LoadedRun, Reference
-from agent_eval_action.record.model import as_text
+from agent_eval_action.record.model import Experiment, as_text
 
 Answer = tuple[str, int]  # case and trial
 Given = dict[Answer, list[float | str]]  # several raters may rate one answer
@@ -29,6 +29,7 @@ class Ratings:
     # A row for each answer with either score: first, second, case, trial, input, output, reason.
     table: pd.DataFrame
     numeric: bool
+    strangers: list[str]  # ids in the labels file that no run has, such as a row of totals
 
     @property
     def sides(self) -> dict[str, str]:
@@ -50,44 +51,56 @@ def load_ratings(
 ) -> Ratings:
     """`first` comes from the first source that has that name, `second` from the last. The file is last."""
     own = runs[0].experiment(experiment)
-    sources: dict[str, dict[str, Given]] = {}
-    texts: dict[Answer, tuple[str, str]] = {}
-    reasons: dict[Answer, dict[str, str]] = defaultdict(dict)
-    for run in runs:
-        scores = sources[run.label] = defaultdict(lambda: defaultdict(list))
-        for case in (run.record.counterpart(own, runs[0].record) or run.experiment()).cases.values():
-            for trial in case.trials:
-                texts.setdefault((case.id, trial.index), (as_text(case.input), as_text(trial.output)))
-                for score in trial.scores:
-                    if score.kind != "text" and score.value is not None:
-                        scores[score.name][case.id, trial.index].append(_rating(score.value))
-                        reasons[case.id, trial.index].setdefault(score.name, score.comment or "")
+    experiments = {run.label: run.record.counterpart(own, runs[0].record) or run.experiment() for run in runs}
+    sources = {label: _scores_in(one) for label, one in experiments.items()}
     if labels:
         sources[Path(labels).name] = columns = read_labels(Path(labels), [first or "", second or ""])
         if not second and len(columns) != 1:
-            raise UserError(
-                f"Set `second` to the column of {labels} to use: {', '.join(columns) or 'it has none'}."
-            )
+            known = ", ".join(columns) or "it has none"
+            raise UserError(f"Set `second` to the column of {Path(labels).name} to use: {known}.")
         second = second or next(iter(columns))
     first = first or next((name for scores in sources.values() for name in scores), None)
     if first is None:
         raise UserError(f"The run `{runs[0].label}` has no numeric, boolean or categorical score to look at.")
-    chosen = [_pick(first, sources), *([_pick(second, dict(reversed(sources.items())))] if second else [])]
-    names = [first, *([second] if second else [])]
-    if first == second:
-        if chosen[0][0] == chosen[1][0]:
-            raise UserError(f"`first` and `second` are both `{first}` of `{chosen[0][0]}`. Name two scores.")
-        names = [f"{first} ({source})" for source, _ in chosen]
-    numeric = _are_numbers(names, [given for _, given in chosen])
-    answers = list(dict.fromkeys(answer for _, given in chosen for answer in given))
-    table = pd.DataFrame(
-        [(*one, *texts.get(one, ("", "")), reasons[one].get(first, "")) for one in answers],
-        columns=["case", "trial", "input", "output", "reason"],
-    )
-    for column, (_, given) in zip(("first", "second"), chosen, strict=False):
+    sides = _choose(first, second, sources)
+    numeric = _are_numbers(sides)
+    texts: dict[Answer, tuple[str, str, str]] = {}
+    for case in (case for one in experiments.values() for case in one.cases.values()):
+        for trial in case.trials:
+            reason = next((score.comment for score in trial.scores if score.name == first), None)
+            texts.setdefault(
+                (case.id, trial.index), (as_text(case.input), as_text(trial.output), reason or "")
+            )
+    rated = dict.fromkeys(answer for given in sides.values() for answer in given)
+    answers = [answer for answer in rated if answer in texts]
+    rows = [(*answer, *texts[answer]) for answer in answers]
+    table = pd.DataFrame(rows, columns=["case", "trial", "input", "output", "reason"])
+    for column, given in zip(("first", "second"), sides.values(), strict=False):
         values = [_consensus(given[answer], numeric) if answer in given else None for answer in answers]
         table[column] = pd.Series(values, dtype=float if numeric else object)
-    return Ratings(names, table, numeric)
+    return Ratings(list(sides), table, numeric, [answer[0] for answer in rated if answer not in texts])
+
+
+def _scores_in(experiment: Experiment) -> dict[str, Given]:
+    scores: dict[str, Given] = defaultdict(lambda: defaultdict(list))
+    for case in experiment.cases.values():
+        for trial in case.trials:
+            for score in trial.scores:
+                if score.kind != "text" and score.value is not None:
+                    scores[score.name][case.id, trial.index].append(_rating(score.value))
+    return scores
+
+
+def _choose(first: str, second: str | None, sources: dict[str, dict[str, Given]]) -> dict[str, Given]:
+    here, one = _pick(first, sources)
+    if not second:
+        return {first: one}
+    there, other = _pick(second, dict(reversed(sources.items())))
+    if first != second:
+        return {first: one, second: other}
+    if here == there:
+        raise UserError(f"`first` and `second` are both `{first}` of `{here}`. Name two scores.")
+    return {f"{first} ({here})": one, f"{second} ({there})": other}
 
 
 def read_labels(path: Path, expected: Sequence[str] = ()) -> dict[str, Given]:
@@ -122,11 +135,11 @@ def _pick(name: str, sources: dict[str, dict[str, Given]]) -> tuple[str, Given]:
     raise UserError(f"No score or label is named `{name}`. {suggest(name, known)}")
 
 
-def _are_numbers(names: list[str], sides: list[Given]) -> bool:
+def _are_numbers(sides: dict[str, Given]) -> bool:
     """Numbers and categories cannot be compared, except for words such as "pass" that stand for 1 and 0."""
     ratings = [
         (name, case, value)
-        for name, given in zip(names, sides, strict=True)
+        for name, given in sides.items()
         for (case, _), values in given.items()
         for value in values
     ]
