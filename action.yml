@@ -65,6 +65,9 @@ inputs:
     description: >-
       Names the comment, the artifacts and the baseline. Blank derives it from the job, matrix leg, scripts
       and dataset.
+  matrix:
+    description: The matrix leg as JSON, for the default key. Pass it on in a reusable workflow.
+    default: ${{ toJSON(matrix) }}
   python:
     description: The interpreter that runs Python scripts. Blank means the job's `python`.
   working_directory:
@@ -117,7 +120,6 @@ runs:
       env:
         AGENT_EVAL_PYTHON: ${{ steps.install.outputs.python }}
         AGENT_EVAL_UV: ${{ steps.install.outputs.uv }}
-        AGENT_EVAL_INPUT_MATRIX: ${{ toJSON(matrix) }}
         AGENT_EVAL_INPUT_CHECK_RUN_ID: ${{ job.check_run_id }}
         AGENT_EVAL_INPUT_EXPERIMENT_PATH: ${{ inputs.experiment_path }}
         AGENT_EVAL_INPUT_LANGFUSE_PUBLIC_KEY: ${{ inputs.langfuse_public_key }}
@@ -140,6 +142,7 @@ runs:
         AGENT_EVAL_INPUT_NOTEBOOK: ${{ inputs.notebook }}
         AGENT_EVAL_INPUT_CASE_TEXT: ${{ inputs.case_text }}
         AGENT_EVAL_INPUT_COMMENT_KEY: ${{ inputs.comment_key }}
+        AGENT_EVAL_INPUT_MATRIX: ${{ inputs.matrix }}
         AGENT_EVAL_INPUT_PYTHON: ${{ inputs.python }}
         AGENT_EVAL_INPUT_WORKING_DIRECTORY: ${{ inputs.working_directory }}
         AGENT_EVAL_INPUT_SHARD: ${{ inputs.shard }}

@@ -19,12 +19,24 @@ fi
 
 # The job's own uv settings are about its project, not ours.
 unset UV_LOCKED UV_FROZEN UV_DEV UV_PROJECT UV_WORKING_DIR UV_COMPILE_BYTECODE VIRTUAL_ENV PYTHONPATH
-UV_PROJECT_ENVIRONMENT="$private/venv" \
-  "$uv" sync --quiet --frozen --no-dev --python '>=3.11' --directory "$GITHUB_ACTION_PATH"
+export UV_PROJECT_ENVIRONMENT="$private/venv"
 
-python="$private/venv/bin/python"
+wanted='cpython>=3.11'
+if ! base=$("$uv" python find --no-project "$wanted" 2>/dev/null); then
+  # uv will download one. Here, the job's later uv commands do not find it.
+  export UV_PYTHON_INSTALL_DIR="$private/python"
+  base=$wanted
+fi
+"$uv" sync --quiet --frozen --no-dev --no-install-project --python "$base" --project "$GITHUB_ACTION_PATH"
+
 if [[ $RUNNER_OS == Windows ]]; then
   python="$private/venv/Scripts/python.exe"
+  packages=("$private/venv/Lib/site-packages")
   uv=$(cygpath --mixed "${uv%.exe}.exe")
+else
+  python="$private/venv/bin/python"
+  packages=("$private"/venv/lib/python*/site-packages)
 fi
+# Building our package would take longer, and need tools that the lock file does not pin.
+printf '%s/runner\n' "$GITHUB_ACTION_PATH" >"${packages[0]}/agent_eval_action.pth"
 printf 'python=%s\nuv=%s\n' "$python" "$uv" >>"$GITHUB_OUTPUT"

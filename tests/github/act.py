@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,8 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
             definition["strategy"]["max-parallel"] = 1
         if not cold:
             definition["steps"].insert(0, {"run": f'ln -s {prepared}/agent-eval "$RUNNER_TEMP"'})
+        # The job's Python has the SDK already.
+        definition["steps"] = [step for step in definition["steps"] if "pip " not in step.get("run", "")]
     text = yaml.safe_dump(workflow)
     used = set(re.findall(r"uses: (actions/([\w-]+)@\S+)", text + (ROOT / "action.yml").read_text("utf-8")))
     actions = {ref: STAND_INS / name for ref, name in used if name != "checkout"} | {
@@ -78,7 +81,8 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
         *(f"--env={name}={value}" for name, value in variables.items()),
         *(f"--local-repository={ref}={folder}" for ref, folder in actions.items()),
     ]
-    programs = [python or prepared / "python", prepared / "python", Path(shutil.which("node")).parent.parent]
+    programs = [python or prepared / "python", prepared / "python", sys.base_prefix]
+    programs.append(Path(shutil.which("node")).parent.parent)
     environment = {
         "PATH": ":".join([*(f"{folder}/bin" for folder in programs), "/usr/bin", "/bin"]),
         "HOME": str(home),
@@ -88,6 +92,6 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
     done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", timeout=600)
     lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     log = "\n".join(line.get("msg", "").rstrip() for line in lines) + done.stderr
-    print(log)
+    print(re.sub(r".*(LocalRepositoryCache|Run Pre|Success - ).*\n", "", log))
     summaries = [line["content"] for line in lines if line.get("command") == "summary"]
     return Finished(done.returncode == 0, log, summaries, project.github.artifacts_of(job.run_id))

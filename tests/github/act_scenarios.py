@@ -38,6 +38,7 @@ def test_a_passing_and_a_regressing_pull_request_get_one_comment_each(project, g
     [comment] = github.bodies(1)
     assert "✅" in comment and langfuse.url in comment
     assert "[Report](" in comment and "[Notebook](" in comment and "[Job log](" in comment
+    assert "could not be fetched" not in comment
     assert passing.summaries[-1].strip() in comment
     assert json.loads(passing.file("report.ipynb"))["cells"]
     [page] = [content for name, content in passing.artifacts.items() if name.endswith(".html")]
@@ -147,6 +148,29 @@ def test_four_shards_give_the_scores_and_verdict_of_one_job(project, github):
     assert verdict(sharded) == verdict(whole)
     assert whole.summary["status"] == "regression"
     assert whole.summary["experiments"][0]["metrics"]["mean_accuracy"]["value"] == 0.75
+
+
+def test_matrix_legs_keep_their_own_comment_artifact_and_baseline(project, github):
+    workflow = basic(notebook=False, experiment_metadata="model=${{ matrix.model }}")
+    workflow["on"] = ["push", "pull_request"]
+    del workflow[True]
+    workflow["jobs"]["eval"]["strategy"] = {"matrix": {"model": ["small", "large"]}}
+    project.commit(AGENT)
+    pushed = act(project, project.branch_job(), workflow)
+    assert pushed.passed and pushed.summaries and not github.comments
+
+    finished = act(project, project.pull_job(project.open_pull({"notes.txt": "1"})), workflow)
+    assert finished.artifacts.keys() == pushed.artifacts.keys()
+    assert len(finished.artifacts) == len(github.bodies(1)) == 2
+    for name, content in finished.artifacts.items():
+        baseline = json.loads(zipfile.ZipFile(io.BytesIO(content)).open("baseline.jsonl").readline())
+        assert f"-{baseline['run']['metadata']['model']}-" in name
+
+
+def test_a_mistake_in_the_set_up_is_commented_on_before_the_job_fails(project, github):
+    workflow = basic(experiment_path="evlas/", should_fail_on_script_error=False)
+    assert not act(project, project.pull_job(project.open_pull(AGENT)), workflow).passed
+    assert "No experiment script at `evlas/`" in github.bodies(1)[0]
 
 
 def test_a_forks_pull_request_is_commented_on_from_workflow_run(project, github):

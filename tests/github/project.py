@@ -46,7 +46,7 @@ def experiment(context):
         raise RegressionError(result=result, metric="mean_accuracy", value=mean, threshold=0.8)
     return result
 """
-AGENT = {"evals/support.py": SCRIPT, "evals/broken.txt": "", "requirements.txt": ""}
+AGENT = {"evals/support.py": SCRIPT, "evals/broken.txt": ""}
 POLICY = {"agent-eval.toml": '[metrics.accuracy]\nbetter = "higher"\nprimary = true\n'}
 
 
@@ -155,6 +155,6 @@ class Project:
         workspace = self.folder / name
         git(self.folder, "init", "--quiet", "--template=", name)
         git(workspace, "remote", "add", "origin", self.origin.as_uri())
-        git(workspace, "fetch", "--quiet", "--depth=1", "origin", job.sha)
+        git(workspace, "fetch", "--quiet", "--depth=1", "origin", f"{job.sha}:refs/remotes/origin/job")
         git(workspace, "switch", "--detach", job.sha)
         return workspace, write(self.folder / f"{name}.json", json.dumps(job.event, ensure_ascii=False))

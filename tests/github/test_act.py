@@ -37,12 +37,12 @@ def prepared(tmp_path_factory):
     def call(*command, **env):
         subprocess.run(command, check=True, cwd=folder, env={**os.environ, **CACHES, **env})
 
-    call("uv", "venv", "--quiet", "--seed", "--python", sys.executable, "python")
+    call("uv", "venv", "--quiet", "--python", sys.executable, "python")
     call(
         "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", "python/", "langfuse>=4.6", "uv"
     )
     runner = {"RUNNER_TEMP": str(folder), "RUNNER_OS": "Linux", "GITHUB_OUTPUT": os.devnull}
-    path = f"{folder}/python/bin:{os.environ['PATH']}"
+    path = f"{folder}/python/bin:{sys.base_prefix}/bin:{os.environ['PATH']}"
     call("bash", "action/launcher/install.sh", GITHUB_ACTION_PATH=str(folder / "action"), PATH=path, **runner)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("npm_config_cache", CACHES["npm_config_cache"])

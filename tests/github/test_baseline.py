@@ -129,6 +129,14 @@ def test_runs_that_are_not_the_branchs_own_never_count(project, store, search, g
     assert search().info.state == "none"
 
 
+def test_a_run_made_without_git_counts_by_its_event(project, store, search):
+    for event in ("push", "pull_request_target"):
+        metadata = {"langfuse.event": event, "langfuse.git_sha": project.tip()}
+        store(project.branch_job(event), event, git=None, metadata=metadata)
+    baseline = search()
+    assert (ids(baseline), baseline.info.exact) == (["push"], False)
+
+
 def test_a_forks_run_does_not_count_even_once_merged(project, store, search):
     pull = project.open_pull({"a": "1"}, fork=True)
     store(project.pull_job(pull), "fork")

@@ -46,7 +46,10 @@ class Inputs:
     def key(self) -> str:
         if chosen := self.text("comment_key"):
             return chosen_key(chosen)
-        matrix = msgspec.json.decode(self.text("matrix") or "null") or {}
+        try:
+            matrix = msgspec.json.decode(self.text("matrix") or "null", type=dict[str, object] | None) or {}
+        except msgspec.DecodeError:
+            raise self._invalid("matrix", "a JSON object, as `toJSON(matrix)` gives") from None
         paths = [
             Path(self.text("working_directory"), path).as_posix() for path in self.lines("experiment_path")
         ]

@@ -30,12 +30,20 @@ class Candidate:
         if self.pull is None:
             # Runs are also filed under a branch when it is the head of a pull request, or when a
             # workflow on it checks out other code.
-            belongs = run.git is not None and run.git.commit == self.commit.sha
+            belongs = _tested_commit(run) == self.commit.sha
         else:
             # One branch can be the head of several pull requests, with different bases.
             suffix = f"/pull/{self.pull}"
             belongs = run.metadata.get("langfuse.pr_url", suffix).endswith(suffix)
         return run if belongs and run.complete and run.experiments else None
+
+
+def _tested_commit(run: Run) -> str | None:
+    if run.git:
+        return run.git.commit
+    # In a container without git, the checkout is a plain copy of the event's commit.
+    on_branch = run.metadata.get("langfuse.event") in ("push", "merge_group", "schedule", "workflow_dispatch")
+    return run.metadata.get("langfuse.git_sha") if on_branch else None
 
 
 def walk(
