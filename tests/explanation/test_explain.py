@@ -209,9 +209,10 @@ def test_the_first_finding_names_what_drove_usage(after, finding):
     assert explained(before, suite(lambda _: spending(*after), 5), MOVED).findings[0] == finding
 
 
-def test_usage_within_noise_is_attributed_without_a_claim():
-    before, after = (suite(lambda _, size=size: spending(generation(input=size)), 5) for size in (500, 510))
-    result = explained(before, after, {"cost_usd": Metric(1, 5, verdict="within_noise", kind="usage")})
+@pytest.mark.parametrize(("verdict", "tokens"), [("within_noise", 20), ("worse", 500)])
+def test_a_noisy_or_tiny_change_is_attributed_without_a_claim(verdict, tokens):
+    before, after = (suite(lambda _, n=n: spending(generation(input=tokens + n)), 5) for n in (0, 10))
+    result = explained(before, after, {"cost_usd": Metric(1, 5, verdict=verdict, kind="usage")})
     assert result.findings == []
     assert [(part.name, part.delta) for part in result.cost.by_cause] == [
         ("dearer calls", pytest.approx(1e-5))
@@ -266,7 +267,7 @@ def test_what_else_differs():
     runs = []
     for version in "12":
         step = Step("1", "model", "plan", model=f"model-{version}", prompt=f"support@{version}")
-        run = make_run({"a": trial(steps=[step])}, graders=version)
+        run = make_run({"a": trial(steps=[step]), version: trial()}, graders=version)
         run.scripts["eval.py"].sdk = f"4.{version}"
         experiment = run.experiments["support"]
         experiment.dataset = Dataset("orders", version)
@@ -280,6 +281,11 @@ def test_what_else_differs():
         "Metadata `temperature`: `1` → `2`.",
         "The policy's checks or judges changed.",
     ]
+
+
+def test_a_dataset_read_later_with_the_same_cases_is_no_difference():
+    runs = [make_run({"a": trial()}, dataset=Dataset("orders", f"2027-01-0{day}")) for day in (1, 2)]
+    assert explained(*runs).differences == []
 
 
 def test_results_break_down_by_a_field_and_a_crash_does_not_raise_its_group():

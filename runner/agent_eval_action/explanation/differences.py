@@ -7,7 +7,9 @@ VALUE_CHARACTERS = 60
 
 
 def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experiment) -> list[str]:
-    before, after = _facts(baseline, earlier), _facts(run, experiment)
+    # An unpinned dataset's version is the time of reading, so it matters only where the cases differ.
+    old, new = ({key: case.digest for key, case in one.cases.items()} for one in (earlier, experiment))
+    before, after = _facts(baseline, earlier, old != new), _facts(run, experiment, old != new)
     found = [
         f"{subject}: {_names(before[subject])} → {_names(now)}."
         for subject, now in after.items()
@@ -18,14 +20,15 @@ def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experi
     return found
 
 
-def _facts(run: Run, experiment: Experiment) -> dict[str, set[str]]:
+def _facts(run: Run, experiment: Experiment, versioned: bool) -> dict[str, set[str]]:
     trials = [trial for case in experiment.cases.values() for trial in case.trials]
     steps = [step for trial in trials for step in trial.steps]
     script = run.scripts.get(experiment.script)
+    dataset = experiment.dataset or run.dataset
     facts = {
         "Models": {step.model for step in steps if step.model},
         "Prompts": {step.prompt for step in steps if step.prompt},
-        "Dataset": {_dataset(experiment.dataset)} if experiment.dataset else set(),
+        "Dataset": {_dataset(dataset, versioned)} if dataset else set(),
         "Judge models": {step.model for trial in trials for step in trial.judge_steps if step.model},
         "Langfuse SDK": {script.sdk} if script and script.sdk else set(),
     }
@@ -36,8 +39,8 @@ def _facts(run: Run, experiment: Experiment) -> dict[str, set[str]]:
     return facts
 
 
-def _dataset(dataset: Dataset) -> str:
-    return f"{dataset.name}@{dataset.version}" if dataset.version else dataset.name
+def _dataset(dataset: Dataset, versioned: bool) -> str:
+    return f"{dataset.name}@{dataset.version}" if versioned and dataset.version else dataset.name
 
 
 def _names(names: set[str]) -> str:

@@ -13,6 +13,7 @@ from agent_eval_action.summary import Explanation, Metric
 # Identical agents differ this much in time from one job to the next, so less is not worth a remark.
 MIN_LATENCY_SHIFT = 0.25
 MIN_LATENCY_SHIFT_S = 0.05
+MIN_SPEND_SHIFT = 0.05  # on a steady agent, one more token is beyond noise
 
 
 def explain(
@@ -74,4 +75,6 @@ def _moved(name: str, metric: Metric | None, before: Ledger, after: Ledger) -> b
     if metric is None or metric.verdict not in ("worse", "better", "changed"):
         return False
     shift = abs(after.total - before.total)
-    return name != "latency_s" or shift >= max(MIN_LATENCY_SHIFT * before.total, MIN_LATENCY_SHIFT_S)
+    if name == "latency_s":
+        return shift >= max(MIN_LATENCY_SHIFT * before.total, MIN_LATENCY_SHIFT_S)
+    return shift >= MIN_SPEND_SHIFT * before.total

@@ -23,6 +23,7 @@ CHANGE_WORDS: dict[Change, str] = {
     "same": "same",
     "new": "new",
 }
+_TITLE_ORDER: tuple[Change, ...] = ("newly_failing", "worse", "fixed", "better", "changed")
 _EDITS = {
     "dropped": ("-", "dropped"),
     "added": ("+", "added"),
@@ -55,14 +56,15 @@ def sample(rows: list[CaseRow], most: int) -> list[CaseRow]:
 def changes_title(experiment: ExperimentSummary) -> str:
     """9 newly failing, 1 fixed"""
     seen = Counter(row.change for row in experiment.rows)
-    counts = {
-        "newly failing": len(experiment.newly_failing),
-        "worse": seen["worse"],
-        "fixed": len(experiment.fixed),
-        "better": seen["better"],
-        "changed": seen["changed"],
-    }
-    return ", ".join(f"{size:,} {word}" for word, size in counts.items() if size) or "Changed cases"
+    # Only these two are counted over all cases. The rows may stop part way through any other kind.
+    counts = {"newly_failing": len(experiment.newly_failing), "fixed": len(experiment.fixed)}
+    cut_off = experiment.rows[-1].change if 0 < len(experiment.rows) < experiment.scored else None
+    parts = [
+        f"{size:,}{'+' if change == cut_off and change not in counts else ''} {CHANGE_WORDS[change]}"
+        for change in _TITLE_ORDER
+        if (size := counts.get(change, seen[change]))
+    ]
+    return ", ".join(parts) or "Changed cases"
 
 
 def score(name: str, value: float | str | None) -> str:

@@ -8,7 +8,7 @@ from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.views import numbers
 from agent_eval_action.views.text import quoted
 
-FIRST_SCREEN_METRICS = 7
+FIRST_SCREEN_METRICS = 6
 BEYOND_NOISE = ("worse", "better", "changed")
 LABELS = {"cost_usd": "Cost per case", "tokens": "Tokens per case", "latency_s": "Latency"}
 
