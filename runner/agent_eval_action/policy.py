@@ -54,10 +54,10 @@ class MetricRule(Table):
     primary: Annotated[bool, PRIMARY] = False
     min: Annotated[float | None, about("A floor for the mean over all cases.")] = None
     max: Annotated[float | None, about("A ceiling for the mean over all cases.")] = None
-    case_min: Annotated[float | None, about("A floor for every single case.")] = None
-    case_max: Annotated[float | None, about("A ceiling for every single case.")] = None
-    p95_min: Annotated[float | None, about("A floor that 95% of cases must reach.")] = None
-    p95_max: Annotated[float | None, about("A ceiling that 95% of cases must stay within.")] = None
+    case_min: Annotated[float | None, about("A floor for every trial of every case.")] = None
+    case_max: Annotated[float | None, about("A ceiling for every trial of every case.")] = None
+    p95_min: Annotated[float | None, about("A floor for the 95th percentile.")] = None
+    p95_max: Annotated[float | None, about("A ceiling for the 95th percentile.")] = None
     tolerance: Annotated[
         Amount | Percent | None,
         about("How much worse than the baseline is acceptable, in the metric's unit or as a percentage."),
@@ -117,7 +117,7 @@ class Judge(Table):
     model: Annotated[str, about("The model's name at the endpoint.")]
     kind: Annotated[
         Literal["correctness", "trajectory", "rubric"] | None,
-        about("What to judge. If left out, the judge's name decides; other names are rubrics."),
+        about("What to judge. If left out, `rubric`, except in `judge_correctness` and `judge_trajectory`."),
     ] = None
     rubric: Annotated[str | None, about("What the judge should look for, in your words.")] = None
     score: Annotated[Literal["numeric", "boolean", "categorical"], about("The kind of score.")] = "boolean"
@@ -159,7 +159,9 @@ class Policy(Table):
     required_cases: Annotated[list[str], REQUIRED_CASES] = []
     metrics: Annotated[dict[str, MetricRule], about("Rules, by the metric's name.")] = {}
     experiments: Annotated[dict[str, ExperimentRules], about("Overrides, by the experiment's name.")] = {}
-    baseline: Annotated[str | None, about("The run or approved file to compare with.")] = None
+    baseline: Annotated[
+        str | None, about("A file that `agent-eval approve` wrote. Its passing cases must keep passing.")
+    ] = None
     confirm: Annotated[bool, about("Run cases that seem broken again, to tell a break from noise.")] = True
     confirm_budget: Annotated[int, Meta(ge=0), about("The most extra agent calls to spend on that.")] = 200
     trials: Annotated[Count, about("How many times to run each case.")] = 1
@@ -251,8 +253,8 @@ def _read_toml(content: bytes, origin: str) -> dict[str, Any]:
         found = re.search(r"at line (\d+)", str(error))
         line = f" That line is {text.split(chr(10))[int(found[1]) - 1][:120]!r}." if found else ""
         raise UserError(
-            f"{origin} is not valid TOML: {error}.{line} Text needs straight quotes; true and false are "
-            "lower case."
+            f"{origin} is not valid TOML: {error}.{line} Use ordinary spaces, and straight quotes around "
+            "text. `true` and `false` are lower case."
         ) from None
 
 

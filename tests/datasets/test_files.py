@@ -33,7 +33,8 @@ ITEM["metadata"] = {"added": "2026-03-04", "expect": EXPECT}
 HEADER = "id,input,expected_output,must_call,max_steps,max_cost_usd,added\n"
 ROW = '007,"Café, now?",no,"a, b",5,0.25,2026-03-04\n'
 FLAT = {**ITEM, "metadata": {"added": "2026-03-04"}, **EXPECT}
-YAML = "id: 007\ninput: Café, now?\nexpected_output: no\nmust_call: [a, b]\nmax_steps: 5\nmax_cost_usd: .25\nadded: 2026-03-04"
+YAML = "id: 007\ninput: Café, now?\nexpected_output: no\nmust_call: [a, b]\n"
+YAML += "max_steps: 5\nmax_cost_usd: .25\nadded: 2026-03-04"
 SAME_CASE = {
     "plain.csv": HEADER + ROW,
     "excel.CSV": "\ufeff" + (HEADER + ROW + ",,,,,,\n").replace("\n", ",\r\n"),
@@ -162,7 +163,8 @@ MISTAKES = [
     ("c.yaml", "- input: !!python/name:os.getcwd", "tag"),
     ("c.yaml", "- input: &a [*a]", "no finished anchor"),
     ("c.yaml", "- input: \x1b", "escape it"),
-    ("c.yaml", "[" * 100_000, "64 levels"),
+    ("c.yaml", "[" * 100_000, "(64 levels|nesting depth)"),
+    ("c.yaml", "- input: " + "[" * 70 + "]" * 70, "row 1: .*64 levels"),
     ("c.yaml", BOMB, "aliases expand past the limit"),
 ]
 

@@ -29,7 +29,8 @@ DATA = [
 
 def model(name, **fields):
     usage = {"input": 1000, "output": 100}
-    client.start_observation(name="call", as_type="generation", model=name, usage_details=usage, **fields).end()
+    fields |= {"model": name, "usage_details": usage}
+    client.start_observation(name="call", as_type="generation", **fields).end()
 
 def task(*, item, **_):
     question = item["input"] if isinstance(item, dict) else item.input
@@ -52,6 +53,7 @@ if __name__ == "__main__":
     client.get_dataset("a/b").run_experiment(run_name="hosted", **common)
     with client.start_as_current_observation(name="outer"):
         client.run_experiment(run_name="wrapped", data=DATA, **common)
+    client.run_experiment(**{**common, "evaluators": [lambda **_: 1 / 0]}, run_name="broken", data=DATA[:1])
     for _ in range(2):
         client.run_experiment(run_name="twice", data=DATA[:1], **common)
     client.flush()
@@ -119,6 +121,14 @@ def test_local_items(server, name):
         assert [step.name for step in one.steps] == ["search", "call"]
         assert (one.cost_usd, one.judge_cost_usd, one.tokens) == (AGENT_COST, JUDGE_COST, 1100)
         assert [(s.name, s.value, s.comment) for s in one.scores] == [("quality", 0.5, "so so")]
+
+
+def test_a_failed_evaluator_is_no_crash(server):
+    run = read_experiment("broken")
+    ((one,),) = [case.trials for case in run.experiments["support"].cases.values()]
+    (script,) = run.scripts.values()
+    expected = [] if script.sdk == "4.6.1" else [("evaluator", "division by zero")]
+    assert [(failure.stage, failure.message) for failure in one.failures] == expected
 
 
 def test_dataset_items_by_name_or_id(server):
@@ -205,7 +215,7 @@ def test_never_guesses_the_experiment(server, reference, message):
 
 def test_a_run_compares_with_itself_read_back():
     write("eval.py", SCRIPT)
-    write("cases.csv", "id,input,expected_output,must_call\n007,hello,42,search\nb,world,,search\n")
+    write("cases.csv", "case_id,input,expected_output,must_call\n007,hello,42,search\nb,world,,search\n")
     run = ["run", "eval.py", "--dataset", "cases.csv", "--no-notebook"]
     with FakeLangfuse() as fake:
         first = agent_eval(*run, "--out", "first", env=fake.env)

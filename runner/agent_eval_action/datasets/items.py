@@ -64,7 +64,7 @@ def item_of(row: Row, from_cells: bool) -> Item:
             _add(fields, field, value)
     if fields.get("input") is None:
         raise ValueError("`input` is missing. Fill it in, or remove the row if it is a note or a total.")
-    if from_cells and _is_total(row):
+    if from_cells and "id" not in fields and _is_total(row):
         raise ValueError("this looks like a row of totals. Remove it, or give the case an `id`.")
     return {
         "id": _name(fields.get("id"), "id"),
