@@ -30,6 +30,7 @@ def test_format_1_is_read_and_written_as_it_always_was():
     first, second = cases_of(run)["007"].trials[0], cases_of(run)["退款"]
     assert (first.numbers(), first.cost_usd, first.tokens) == ({"accuracy": 1, "tone": 0.75}, 0.0112, 840)
     assert [one.crashed for one in second.trials] == [False, True]
+    run.git.tree = "clean"
     assert approved_text(run) == FROZEN.read_text(encoding="utf-8")
 
 
@@ -60,12 +61,8 @@ def test_a_run_never_differs_from_its_own_approval(values):
 
 
 def test_one_approved_trial_cannot_convict_a_case_and_five_can():
-    run = scored([[0] * 5] + [[1] * 5] * 19)
-    cases_of(run)["c0"].trials, cases_of(run)["c0"].candidate_reruns = (
-        [trial({"accuracy": 0})],
-        [trial({"accuracy": 0})] * 4,
-    )
-    cases_of(run)["c0"].planned = 1
+    run = scored([0] + [1] * 19)
+    cases_of(run)["c0"].candidate_reruns = [trial({"accuracy": 0})] * 4
     experiment = judged(run, approve(scored([1] * 20)), GATED)
     assert (experiment.status, experiment.suspects[0].outcome) == ("passed", "inconclusive")
     assert "deterministic = true" in experiment.warnings[0]
@@ -123,6 +120,7 @@ def test_the_guide_file_goes_to_the_experiment_with_its_cases():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('{"format": "1", "experiments": {}}', "Expected `int`"),
         ('{"format": 2, "experiments": {}}', "Upgrade"),
         ('{"cases": {"a": true, "a": false}}', "`a` appears twice"),
         ('{"cases": {"a": "maybe"}}', "Expected `bool`"),
@@ -133,7 +131,7 @@ def test_the_guide_file_goes_to_the_experiment_with_its_cases():
         ),
         ('{"cases": ' + "[" * 100_000, "not an approved"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_damaged_file_names_its_fault(text, message):
     with pytest.raises(UserError, match=message):

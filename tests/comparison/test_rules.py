@@ -248,6 +248,12 @@ def test_the_base_commits_approved_baseline_applies_as_well():
     assert judged(run, approved, GATED, approved=[approved]) == judged(run, approved, GATED)
 
 
+def test_replacing_every_approved_case_can_be_accepted():
+    run, approved = make_run({"new": trial({"accuracy": 1})}), scored([1], id="approved-1")
+    assert judged(run, run, GATED, approved=[approved]).status == "regression"
+    assert judged(run, run, GATED, approved=[approved], accepted=True).status == "passed"
+
+
 def test_accepting_waives_a_drop_and_keeps_it_in_view():
     experiment = judged(*dropped(), GATED, accepted=True)
     assert (experiment.status, experiment.reasons, experiment.baseline_blocks) == ("passed", [], False)

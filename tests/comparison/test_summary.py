@@ -168,6 +168,11 @@ def test_a_gated_score_that_went_missing_on_some_cases_is_flagged():
     ]
 
 
+def test_a_gated_score_on_no_shared_case_is_an_error():
+    run = make_run({"c0": trial({"other": 1}), "new": trial({"accuracy": 1})})
+    assert "cannot be compared" in judged(run, scored([1]), GATED).reasons[0]
+
+
 def test_a_repeated_case_weighs_as_one():
     assert judged(scored([[0, 0, 0, 0], 1])).metrics["accuracy"].value == 0.5
 
@@ -206,9 +211,8 @@ def test_a_row_shows_the_failing_trial_against_a_passing_one():
         [("dropped", "find")],
     )
     run.case_text = False
-    assert not {b"secret", b"yes", b"input a"} & {
-        text for text in (b"secret", b"yes", b"input a") if text in msgspec.json.encode(judged(run, baseline))
-    }
+    written = msgspec.json.encode(judged(run, baseline)).decode()
+    assert [text for text in ("secret", "yes", "input a") if text in written] == []
 
 
 def test_links_to_langfuse():

@@ -35,6 +35,9 @@ def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Ite
             yield from _mean_change(name, rule, metric, pair)
             if metric.kind != "run":
                 yield from _case_changes(name, rule, pair)
+        elif metric.kind == "score" and metric.verdict == "untested":
+            text = f"`{name}` cannot be compared: no case has it both here and in the baseline."
+            yield Finding("error", f"{text} Check its evaluator.", name)
         elif pair.shared and metric.baseline is None and metric.value is not None:
             yield Finding("warning", f"`{name}` was not compared: the baseline has no value for it.")
 

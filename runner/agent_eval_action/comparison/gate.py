@@ -35,13 +35,18 @@ def rule(pair: Pair, own: Policy, base: Policy | None, approved: Sequence[Pair])
         further = _against(other, own, base)
         ruling.findings += [
             # Running the base commit again cannot change what was approved, so this is not `on_baseline`.
-            replace(finding, text=APPROVED + finding.text, on_baseline=False)
+            replace(inherited(finding, APPROVED), on_baseline=False)
             for finding in further.findings
             if finding.kind != "note"
             and finding.text not in said
             and not (finding.metric and (finding.metric, finding.on_baseline) in blocked)
         ]
     return ruling
+
+
+def inherited(finding: Finding, source: str) -> Finding:
+    """What the base commit objects to can be accepted: else no pull request could ever retire a rule."""
+    return replace(finding, kind="regression" if finding.blocks else finding.kind, text=source + finding.text)
 
 
 def _against(pair: Pair, own: Policy, base: Policy | None) -> Ruling:
@@ -55,8 +60,7 @@ def _against(pair: Pair, own: Policy, base: Policy | None) -> Ruling:
                 and finding not in findings
                 and not (finding.metric and finding.metric in blocked)
             ):
-                # As a regression it can be accepted: else no pull request could ever retire a rule.
-                findings.append(replace(finding, kind="regression", text=BASE_POLICY + finding.text))
+                findings.append(inherited(finding, BASE_POLICY))
                 if finding.metric in base_metrics:
                     metrics[finding.metric] = base_metrics[finding.metric]
     if base and (edited := [key for key in pair.edited if key in base.required_cases]):

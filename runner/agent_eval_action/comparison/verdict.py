@@ -10,7 +10,7 @@ from agent_eval_action.comparison.changes import gates_on_baseline
 from agent_eval_action.comparison.coverage import lacking
 from agent_eval_action.comparison.failures import check_cases, check_script, threshold_missed
 from agent_eval_action.comparison.findings import Finding
-from agent_eval_action.comparison.gate import BASE_POLICY, Ruling, rule
+from agent_eval_action.comparison.gate import BASE_POLICY, Ruling, inherited, rule
 from agent_eval_action.comparison.links import experiment_url
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.rows import CaseChanges
@@ -192,10 +192,9 @@ def _policy_findings(
         text = f"The run lacks {thing}, which the policy names. {hint}"
         yield name, Finding("warning" if cut_short else "error", text)
     if base_policy and base_policy != policy:
-        # As a regression it can be accepted: else no pull request could ever retire a score or a case.
         for name, thing, hint in lacking(pairs, base_policy):
             if (name, thing, hint) not in own:
-                yield name, Finding("regression", f"{BASE_POLICY}The run lacks {thing}.")
+                yield name, inherited(Finding("error", f"The run lacks {thing}."), BASE_POLICY)
 
 
 def _conclude(summary: ExperimentSummary, findings: list[Finding], accepted: bool) -> None:

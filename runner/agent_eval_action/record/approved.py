@@ -47,8 +47,11 @@ class ApprovedExperiment(msgspec.Struct, forbid_unknown_fields=True):
     run_scores: Numbers = {}
 
 
-class Approved(msgspec.Struct, forbid_unknown_fields=True):
+class Versioned(msgspec.Struct):
     format: int
+
+
+class Approved(Versioned, forbid_unknown_fields=True):
     experiments: dict[str, ApprovedExperiment]
     day: date = msgspec.field(default=UNDATED.date(), name="date")
     commit: str | None = None
@@ -88,7 +91,8 @@ def approved_text(run: Run) -> str:
     top = {
         "format": APPROVED_FORMAT,
         "date": run.created_at.date().isoformat(),
-        "commit": run.git and run.git.commit,
+        # With uncommitted changes, the commit is not the code that was approved.
+        "commit": run.git and run.git.tree and run.git.commit,
         "graders": run.graders,
     }
     return _block([*_stated(top), ("experiments", _block(experiments, depth=1))], depth=0) + "\n"
@@ -143,7 +147,7 @@ def read_approved(path: Path, like: Run | None = None) -> Run:
         content = json.loads(path.read_bytes(), object_pairs_hook=_unique)
         if isinstance(content, dict) and "cases" in content:
             run = _from_guide(msgspec.convert(content, GuideFile, strict=False), like, path)
-        elif isinstance(content, dict) and content.get("format", 0) > APPROVED_FORMAT:
+        elif msgspec.convert(content, Versioned).format > APPROVED_FORMAT:
             raise UserError(
                 f"{path} has format {content['format']}, and this release reads up to {APPROVED_FORMAT}. "
                 "Upgrade agent-eval-action."
@@ -151,7 +155,7 @@ def read_approved(path: Path, like: Run | None = None) -> Run:
         else:
             run = _from_ours(msgspec.convert(content, Approved))
         run.id = ID_PREFIX + digest(content)
-    except (ValueError, TypeError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(
             f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
         ) from None
