@@ -2,16 +2,6 @@ import json
 
 import pytest
 
-from tests.fakes.langfuse import FakeLangfuse
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with FakeLangfuse() as fake:
-        for name, value in fake.env.items():
-            monkeypatch.setenv(name, value)
-        yield fake
-
 
 @pytest.fixture
 def waits(monkeypatch):

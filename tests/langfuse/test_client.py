@@ -12,29 +12,29 @@ def datasets():
         return [row["name"] for row in client.rows("v2/datasets", limit=2)]
 
 
-def test_pages_by_number(server):
+def test_pages_by_number(langfuse):
     for name in "abcde":
-        server.add_dataset(name, [])
+        langfuse.add_dataset(name, [])
     assert datasets() == list("abcde")
 
 
-def test_follows_a_cursor_past_an_empty_page_but_not_in_a_circle(server):
+def test_follows_a_cursor_past_an_empty_page_but_not_in_a_circle(langfuse):
     pages = {None: ([{"name": "a"}], "x"), "x": ([], "y"), "y": ([{"name": "b"}], None)}
 
     def page(request):
         data, cursor = pages[request.query.get("cursor")]
         return 200, {"data": data, "meta": {"cursor": cursor}}
 
-    server.routes["GET v2/datasets"] = page
+    langfuse.routes["GET v2/datasets"] = page
     assert datasets() == ["a", "b"]
     pages["y"] = ([], "x")
     with pytest.raises(UserError, match="twice"):
         datasets()
 
 
-def test_obeys_retry_after_and_backs_off_without_it(server, waits):
-    server.fail("datasets", 429, times=1, headers={"Retry-After": 58})
-    server.fail("datasets", 503, times=2)
+def test_obeys_retry_after_and_backs_off_without_it(langfuse, waits):
+    langfuse.fail("datasets", 429, times=1, headers={"Retry-After": 58})
+    langfuse.fail("datasets", 503, times=2)
     assert datasets() == []
     assert waits == [58, 1, 2]
 
@@ -51,11 +51,11 @@ def test_obeys_retry_after_and_backs_off_without_it(server, waits):
         (200, {}, 1, "did not answer /experiments as Langfuse does"),
     ],
 )
-def test_gives_up_with_the_cause(server, waits, status, headers, requests, message):
-    server.fail("experiments", status, headers=headers)
+def test_gives_up_with_the_cause(langfuse, waits, status, headers, requests, message):
+    langfuse.fail("experiments", status, headers=headers)
     with pytest.raises(UserError, match=message):
         read_experiment("x")
-    assert len(server.requests) == requests
+    assert len(langfuse.requests) == requests
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,13 @@ def test_gives_up_with_the_cause(server, waits, status, headers, requests, messa
         ("LANGFUSE_BASE_URL", "localhost", "Write it like"),
     ],
 )
-def test_names_a_wrong_setting(server, monkeypatch, name, value, message):
+def test_names_a_wrong_setting(langfuse, monkeypatch, name, value, message):
     monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match=message):
         datasets()
 
 
-def test_names_a_server_that_is_down(server, monkeypatch, waits):
+def test_names_a_server_that_is_down(langfuse, monkeypatch, waits):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         monkeypatch.setenv("LANGFUSE_BASE_URL", f"http://127.0.0.1:{unheard.getsockname()[1]}")
@@ -80,9 +80,9 @@ def test_names_a_server_that_is_down(server, monkeypatch, waits):
             datasets()
 
 
-def test_a_blank_address_means_the_next_one(server, monkeypatch):
+def test_a_blank_address_means_the_next_one(langfuse, monkeypatch):
     monkeypatch.setenv("LANGFUSE_BASE_URL", "")
     with Client() as client:  # sends nothing
         assert client.base_url == "https://cloud.langfuse.com"
-    monkeypatch.setenv("LANGFUSE_HOST", f"{server.url}/")
+    monkeypatch.setenv("LANGFUSE_HOST", f"{langfuse.url}/")
     assert datasets() == []

@@ -30,42 +30,42 @@ def pulled(name, *options):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "json", "jsonl", "yaml"])
-def test_push_twice_then_pull_gives_the_same_cases(server, suffix):
+def test_push_twice_then_pull_gives_the_same_cases(langfuse, suffix):
     source = write("cases.yaml", CASES)
     assert call("push", "cases.yaml") == "`cases`: 5 added, 0 updated, 0 unchanged.\n"
     assert "0 added, 0 updated, 5 unchanged" in call("push", "cases.yaml")
-    assert [len(versions) for versions in server.item_versions.values()] == [1] * 5
+    assert [len(versions) for versions in langfuse.item_versions.values()] == [1] * 5
     call("pull", "cases", f"back.{suffix}")
     assert read_dataset(Path(f"back.{suffix}")) == read_dataset(source)
 
 
-def test_two_datasets_may_share_case_ids(server):
+def test_two_datasets_may_share_case_ids(langfuse):
     write("cases.csv", "id,input\n1,a\n")
     call("push", "cases.csv", "ci/one")
     call("push", "cases.csv", "ci/two")
     assert pulled("ci/one") == pulled("ci/two") == read_dataset(Path("cases.csv"))
 
 
-def test_edits_update_the_items_made_elsewhere_and_only_prune_removes(server):
-    server.add_dataset("ui", [{"id": key, "input": key, "expected_output": "x"} for key in "abc"])
+def test_edits_update_the_items_made_elsewhere_and_only_prune_removes(langfuse):
+    langfuse.add_dataset("ui", [{"id": key, "input": key, "expected_output": "x"} for key in "abc"])
     before, then = pulled("ui"), datetime.now(UTC).isoformat()
     write("ui.csv", "id,input,expected_output\na,a,x\nb,edited,\n")
     assert "1 updated, 1 unchanged.\nOnly in Langfuse (--prune archives them): 'c'" in call("push", "ui.csv")
     assert len(pulled("ui")) == 3
     call("push", "ui.csv", "--prune")
     assert pulled("ui") == read_dataset(Path("ui.csv"))
-    assert list(server.item_versions) == list("abc")
+    assert list(langfuse.item_versions) == list("abc")
     assert pulled("ui", "--version", then) == before
 
 
-def test_says_so_when_the_server_stores_something_else(server):
-    store = server.routes["POST dataset-items"]
-    server.routes["POST dataset-items"] = lambda request: (200, {**store(request)[1], "input": "other"})
+def test_says_so_when_the_server_stores_something_else(langfuse):
+    store = langfuse.routes["POST dataset-items"]
+    langfuse.routes["POST dataset-items"] = lambda request: (200, {**store(request)[1], "input": "other"})
     write("cases.csv", "id,input\na,b\n")
     assert "stored other values than were sent for 'a'" in call("push", "cases.csv")
 
 
-def test_a_cut_push_names_its_case_and_can_be_repeated(server):
+def test_a_cut_push_names_its_case_and_can_be_repeated(langfuse):
     write("cases.csv", f"id,input\na,short\nb,{'x' * 5_000_000}\n")
     with pytest.raises(UserError, match=r"Stopped at case `b`.*413"):
         call("push", "cases.csv")
@@ -73,8 +73,8 @@ def test_a_cut_push_names_its_case_and_can_be_repeated(server):
     assert "1 added, 0 updated, 1 unchanged" in call("push", "cases.csv")
 
 
-def test_pull_pages_and_overwrites_nothing_unasked(server):
-    server.add_dataset("big", [{"input": f"q{number}"} for number in range(230)])
+def test_pull_pages_and_overwrites_nothing_unasked(langfuse):
+    langfuse.add_dataset("big", [{"input": f"q{number}"} for number in range(230)])
     assert [item["input"] for item in pulled("big")] == [f"q{number}" for number in range(230)]
     mine = write("mine.csv", "input\nkeep me\n")
     for arguments, message in [
@@ -90,10 +90,10 @@ def test_pull_pages_and_overwrites_nothing_unasked(server):
 
 
 @pytest.fixture
-def production(server):
+def production(langfuse):
     def add(trace, value, environment="default", **fields):
         root = {"traceId": trace, "startTime": "2027-01-01T00:00:00Z", "environment": environment}
-        server.reads.observations += [
+        langfuse.reads.observations += [
             {**root, "id": f"{trace}-call", "parentObservationId": trace, "input": "system prompt"},
             {
                 **root,
@@ -103,7 +103,7 @@ def production(server):
                 "output": "bad",
             },
         ]
-        server.scores.append({"traceId": trace, "name": "liked", "value": value, **fields})
+        langfuse.scores.append({"traceId": trace, "name": "liked", "value": value, **fields})
 
     add("low", 0.1)
     add("edge", 0.5)
@@ -111,7 +111,7 @@ def production(server):
     add("thumb", 0, dataType="BOOLEAN", observationId="thumb-call")
     add("old", 0, timestamp="2020-01-01T00:00:00Z")
     add("experiment", 0, environment="sdk-experiment")
-    server.scores.append({"traceId": "low", "name": "output", "value": "good", "dataType": "CORRECTION"})
+    langfuse.scores.append({"traceId": "low", "name": "output", "value": "good", "dataType": "CORRECTION"})
 
 
 def test_from_traces_by_low_score(production):

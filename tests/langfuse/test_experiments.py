@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse import experiments
 from agent_eval_action.langfuse.cases import match_to
 from agent_eval_action.langfuse.experiments import read_experiment
+from agent_eval_action.record.file import read_run
 from agent_eval_action.record.model import digest
 from tests.fakes.langfuse import FakeLangfuse
 from tests.support import agent_eval, make_run, read_summary, trial, write
@@ -225,3 +227,19 @@ def test_a_run_compares_with_itself_read_back():
     assert second.returncode == 0, second.stdout
     metrics = read_summary("second")["experiments"][0]["metrics"]
     assert [metrics[name]["delta"] for name in ("quality", "tool_recall", "cost_usd", "tokens")] == [0] * 4
+
+
+def test_a_files_ids_are_restored_from_the_local_run(monkeypatch):
+    write("eval.py", SCRIPT)
+    write("cases.csv", "id,input,expected_output\n007,hello,42\nb,10,\n")
+    with FakeLangfuse() as fake:
+        for name, value in fake.env.items():
+            monkeypatch.setenv(name, value)
+        agent_eval("run", "eval.py", "--dataset", "cases.csv", "--no-notebook", "--out", "out")
+        local = read_run(Path("out"))
+        run = read_experiment(local.experiments["support"].run_name)
+    match_to(run, local)
+    ours, theirs = (
+        {case.id: case.digest for case in one.experiments["support"].cases.values()} for one in (run, local)
+    )
+    assert ours == theirs

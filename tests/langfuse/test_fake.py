@@ -12,7 +12,7 @@ RUNS = ["sdk46-candidate", "sdk418-baseline", "sdk418-candidate", "sdk54-candida
 
 
 @pytest.fixture
-def http(server):
+def http(langfuse):
     with httpx.Client(base_url=server.url, auth=(PUBLIC_KEY, SECRET_KEY)) as client:
         yield client
 
@@ -40,7 +40,7 @@ def rows_by_id(body, keys):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_writes_and_reads_agree_with_the_recordings(server, http, recorded, run):
+def test_writes_and_reads_agree_with_the_recordings(langfuse, http, recorded, run):
     for pair in recorded("sdk/sdk418-setup") + recorded(f"sdk/{run}"):
         reply, real = send(http, pair), pair["response"]
         if isinstance(pair["request"]["body"], list):  # SDK 5's array, which the recorded server predates
@@ -86,7 +86,7 @@ def test_writes_and_reads_agree_with_the_recordings(server, http, recorded, run)
         "404-legacy-traces",
     ],
 )
-def test_refuses_what_the_real_server_refused(server, http, recorded, name):
+def test_refuses_what_the_real_server_refused(langfuse, http, recorded, name):
     pair = recorded(f"errors/{name}")
     reply = send(http, pair)
     assert (reply.status_code, reply.json().keys()) == (
@@ -95,17 +95,17 @@ def test_refuses_what_the_real_server_refused(server, http, recorded, name):
     )
 
 
-def test_derives_the_real_experiment_id_and_coerces_alike(server, http, recorded):
+def test_derives_the_real_experiment_id_and_coerces_alike(langfuse, http, recorded):
     assert experiment_id("cmye0ph4f0003j37dz6i02006", "sdk418-baseline") == "c07be52f4c435661"
     pair = recorded("read/dataset-item-create-json-string-coerced")
-    server.add_dataset("versioned", [])
+    langfuse.add_dataset("versioned", [])
     reply = send(http, pair).json()
     assert (reply["input"], reply["expectedOutput"]) == (True, 10)
 
 
-def test_guards_keys_and_sizes_and_reads_chunked_bodies(server, http):
-    assert httpx.get(f"{server.url}/api/public/projects", auth=(PUBLIC_KEY, "wrong")).status_code == 401
+def test_guards_keys_and_sizes_and_reads_chunked_bodies(langfuse, http):
+    assert httpx.get(f"{langfuse.url}/api/public/projects", auth=(PUBLIC_KEY, "wrong")).status_code == 401
     assert http.post("/api/public/scores", content=b" " * 2**21).status_code == 413
     chunks = iter([b'{"name": "a", "value": 1,', b' "traceId": "t"}'])
     assert http.post("/api/public/scores", content=chunks).status_code == 200
-    assert server.scores == [{"name": "a", "value": 1, "traceId": "t"}]
+    assert langfuse.scores == [{"name": "a", "value": 1, "traceId": "t"}]

@@ -15,12 +15,12 @@ DATASET_RUNS = ["sdk46-candidate", "sdk418-baseline", "sdk418-candidate", "sdk54
 
 
 @pytest.fixture
-def load(server, recorded, waits):
+def load(langfuse, recorded, waits):
     def rows(name):
         return recorded(f"read/{name}")["response"]["body"]["data"]
 
     def load(name):
-        reads = server.reads
+        reads = langfuse.reads
         reads.page_size = 7
         reads.items = rows(f"experiment-items-{name}")
         reads.observations = rows(f"observations-by-experiment-{name}")
@@ -33,7 +33,7 @@ def load(server, recorded, waits):
 
 
 @pytest.mark.parametrize("name", DATASET_RUNS)
-def test_cases_scores_and_costs(load, server, name, tmp_path):
+def test_cases_scores_and_costs(load, langfuse, name, tmp_path):
     run, experiment = load(name)
     is_candidate = "candidate" in name
     assert sorted(experiment.cases) == [f"item-{n}" for n in range(1, 6)]
@@ -46,7 +46,7 @@ def test_cases_scores_and_costs(load, server, name, tmp_path):
         case = experiment.cases[f"item-{n}"]
         (trial,) = case.trials
         assert [step.name for step in trial.steps] == ["support-agent", "plan", "calculator"]
-        (plan,) = [o for o in server.reads.observations if o["id"] == trial.steps[1].id]
+        (plan,) = [o for o in langfuse.reads.observations if o["id"] == trial.steps[1].id]
         assert trial.cost_usd == pytest.approx(plan["totalCost"], rel=1e-6)
         assert trial.steps[1].cost_by_bucket.keys() == {"input", "output", "cache_read"}
         assert trial.tokens == 100 * n + 70
