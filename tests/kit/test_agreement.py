@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +13,9 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.kit.api import LoadedRun
 from agent_eval_action.kit.concordance import concordance, describe, disagreeing
 from agent_eval_action.kit.ratings import load_ratings
+from tests.fakes.langfuse import FakeLangfuse
 from tests.kit.support import agent_run, saved, show, text_of
-from tests.support import make_run, trial, write
+from tests.support import agent_eval, make_run, trial, write
 
 
 def rated(**columns):
@@ -138,3 +143,30 @@ def test_the_notebook_reads_well(parameters, expected):
     assert expected in text_of(
         show("agreement", runs=[saved("run", agent_run(40, failing=10))], **parameters)
     )
+
+
+@pytest.mark.slow
+def test_labels_added_in_langfuse_are_held_against_the_judge():
+    script = """
+        from langfuse import Evaluation, Langfuse
+
+        client = Langfuse()
+        result = client.run_experiment(
+            name="support",
+            run_name="nightly",
+            data=[{"input": number, "metadata": {"case_id": str(number)}} for number in range(4)],
+            task=lambda *, item, **_: item["input"],
+            evaluators=[lambda *, output, **_: Evaluation(name="judge", value=output)],
+        )
+        client.flush()
+        print(*(item.trace_id for item in result.item_results))
+    """
+    with FakeLangfuse() as server:
+        command = [sys.executable, write("send.py", script)]
+        traces = subprocess.check_output(command, env=os.environ | server.env, text=True).split()
+        for trace, label in zip(traces, (0, 1, 2, 1), strict=True):
+            server.scores.append({"traceId": trace, "source": "ANNOTATION", "name": "human", "value": label})
+        settings = ["-p", "first=judge", "-p", "second=human", "--out", "out"]
+        done = agent_eval("notebook", "agreement", "langfuse:nightly", *settings, env=server.env)
+    assert done.returncode == 0, done.stdout
+    assert "<b>0.7500</b>" in Path("out/agreement.html").read_text(encoding="utf-8")

@@ -90,7 +90,7 @@ def test_the_stored_summary_is_shown_and_not_computed_again():
     [
         (agent_run(failing=2), None, "Not compared with a baseline", "Interval"),
         (agent_run(1, failing=1), agent_run(1), "1 of 1 case scored", "Distributions"),
-        (agent_run(crashing=20), agent_run(), "RuntimeError: boom", "$0.00 "),
+        (agent_run(crashing=20), agent_run(), "RuntimeError: boom", "Distributions"),
         (with_second_experiment(agent_run(1)), None, "All 2 experiments passed", "regressed"),
         (withheld(agent_run(failing=9)), withheld(agent_run()), "Case text was withheld", "answer"),
         (agent_run(4, failing=2, text="退款"), None, "退款style", "\ufffd"),

@@ -1,17 +1,15 @@
 """Compare runs from Python."""
 
 from dataclasses import dataclass, field
-from os import fspath
 from pathlib import Path
 
 import pandas as pd
 
 from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.kit import frames, report
-from agent_eval_action.kit.runs import LoadedRun, Reference, label_of, load_run, load_runs, read_summary
-from agent_eval_action.pipeline.baseline import comparable, described, load
+from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, load_runs, read_summary
+from agent_eval_action.pipeline.baseline import comparable, described
 from agent_eval_action.policy import load_policy
-from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo, Status, Summary
 
 __all__ = ["Comparison", "LoadedRun", "compare", "load_comparison", "load_run", "load_runs"]
@@ -49,7 +47,7 @@ def compare(
     run = _loaded(run)
     if baseline is None:
         return Comparison(run, None, summarize(run.record, None, policy))
-    baseline = _loaded(baseline, like=run.record)
+    baseline = _loaded(baseline, like=run)
     base = comparable(run.record, [baseline.record], policy)
     info = described(BaselineInfo("found", f"`{baseline.label}`"), base)
     return Comparison(run, LoadedRun(baseline.label, base), summarize(run.record, base, policy, info=info))
@@ -69,9 +67,5 @@ def load_comparison(
     return Comparison(_loaded(run), _loaded(baseline) if baseline else None, stored)
 
 
-def _loaded(run: LoadedRun | Reference, like: Run | None = None) -> LoadedRun:
-    return (
-        run
-        if isinstance(run, LoadedRun)
-        else LoadedRun(label_of(run), load(fspath(run), brief=True, like=like))
-    )
+def _loaded(run: LoadedRun | Reference, like: LoadedRun | None = None) -> LoadedRun:
+    return run if isinstance(run, LoadedRun) else load_run(run, brief=True, like=like)

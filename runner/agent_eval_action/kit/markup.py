@@ -78,7 +78,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "")
         return tag("tr", *(tag(name, cells[column], style=style) for column, style in styles.items()))
 
     body = [line("td", row) for row in rows]
-    return tag("table", tag("thead", line("th", header)), tag("tbody", *body)) if body else NOTHING
+    # Stretched across the page, a few figures would stand far from their labels.
+    style = "narrow" if len(used) <= 3 and align.endswith("r") else ""
+    parts = tag("thead", line("th", header)), tag("tbody", *body)
+    return tag("table", *parts, style=style) if body else NOTHING
 
 
 def left_out(total: int, shown: int, noun: str) -> Markup:

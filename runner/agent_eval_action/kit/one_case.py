@@ -16,6 +16,7 @@ from agent_eval_action.kit.display import Block, Section
 from agent_eval_action.kit.markup import (
     badge,
     columns,
+    fold,
     left_out,
     link,
     note,
@@ -102,11 +103,7 @@ def overview(found: Sequence[Appearance]) -> Section:
         ),
     ]
     rows = [row for row in rows if any(row[1:])]
-    given = {
-        "Input": first.case.input,
-        "Expected": first.case.expected,
-        "Metadata": first.case.metadata or None,
-    }
+    given = {"Input": first.case.input, "Expected": first.case.expected}
     edited = len({one.case.digest for one in found} - {None}) > 1
     return Section(
         tag("h1", f"Case {cut(first.case.id, 120)}"),
@@ -116,6 +113,7 @@ def overview(found: Sequence[Appearance]) -> Section:
         if edited
         else None,
         columns(*((title, _text(value)) for title, value in given.items() if value is not None)),
+        fold("Metadata", _text(first.case.metadata)) if first.case.metadata else None,
         table(["", *(label for label, _ in shown)], rows, "l" + "r" * len(shown)),
         left_out(len(attempts), MAX_COLUMNS, "trial")
         if attempts
@@ -192,6 +190,8 @@ def _reason(score: Score) -> str:
 
 
 def _text(value: object) -> Markup:
+    if value is None:
+        return tag("span", "none stored", style="quiet")
     if isinstance(value, dict | list):
         return quoted(cut(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
     return quoted(cut(as_text(value), TEXT_CHARACTERS))

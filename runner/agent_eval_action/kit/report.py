@@ -82,7 +82,11 @@ def cases(summary: Summary, limit: int = 20) -> Section:
 
 def groups(summary: Summary) -> Section:
     """Results by a field of the cases' metadata."""
-    return _section("By group", summary, lambda one: [_shared_table(tables.group_table(one), labels=2)])
+    return _section(
+        "By group",
+        summary,
+        lambda one: [_shared_table(tables.group_table(one), labels=2)] if one.scored else [],
+    )
 
 
 def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None = None) -> Section:
@@ -96,7 +100,9 @@ def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None =
         if baseline and (before := baseline.record.counterpart(own, run.record)):
             sides["Baseline"] = baseline.cases(before.name)
         both = pd.concat(sides.values())
-        varied = [name for name in experiment.metrics if name in both and both[name].nunique() > 1]
+        varied = [
+            name for name in experiment.metrics if name in sides["This run"] and both[name].nunique() > 1
+        ]
         yield plots.distributions(sides, plots.panels_for(varied))
         yield left_out(len(varied), plots.MAX_PANELS, "varying metric")
 

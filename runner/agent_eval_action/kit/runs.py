@@ -66,12 +66,16 @@ class LoadedRun:
         Section(made, table(["Experiment", "Cases", "Metrics"], rows, "lrl"))._ipython_display_()
 
 
-def load_run(reference: Reference, *, brief: bool = False) -> LoadedRun:
-    """Read an output folder, a run file or `langfuse:EXPERIMENT`. `brief` cuts the text of steps."""
-    return LoadedRun(label_of(reference), load(fspath(reference), brief=brief))
+def load_run(reference: Reference, *, brief: bool = False, like: LoadedRun | None = None) -> LoadedRun:
+    """Read an output folder, a run file or `langfuse:EXPERIMENT`. `brief` cuts the text of steps.
+
+    `like` is the run that this one will be held against. It supplies the names that the source lacks.
+    """
+    record = load(fspath(reference), brief=brief, like=like.record if like else None)
+    return LoadedRun(_label(reference), record)
 
 
-def label_of(reference: Reference) -> str:
+def _label(reference: Reference) -> str:
     """A run goes by its folder's name, so that no report shows where it was made."""
     if fspath(reference).startswith("langfuse:"):
         return fspath(reference)
@@ -83,7 +87,8 @@ def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[L
     """Several runs, each with a label of its own."""
     if not references:
         raise UserError("`runs` is empty. List at least one output folder or run file.")
-    runs = [load_run(reference, brief=brief) for reference in references]
+    first = load_run(references[0], brief=brief)
+    runs = [first, *(load_run(reference, brief=brief, like=first) for reference in references[1:])]
     labels = [run.label for run in runs]
     for number, run in enumerate(runs, start=1):
         if labels.count(run.label) > 1:

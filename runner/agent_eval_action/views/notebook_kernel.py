@@ -49,8 +49,7 @@ class Kernel:
 
     def connect(self) -> None:
         self.client = self.manager.client()
-        self.client.allow_stdin = False
-        self.client.start_channels()
+        self.client.start_channels(stdin=False)  # a cell that asks for input fails at once
         try:
             run_sync(self.client.wait_for_ready)(timeout=START_TIMEOUT_S)
         except RuntimeError as error:
