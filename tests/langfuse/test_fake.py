@@ -13,7 +13,7 @@ RUNS = ["sdk46-candidate", "sdk418-baseline", "sdk418-candidate", "sdk54-candida
 
 @pytest.fixture
 def http(langfuse):
-    with httpx.Client(base_url=server.url, auth=(PUBLIC_KEY, SECRET_KEY)) as client:
+    with httpx.Client(base_url=langfuse.url, auth=(PUBLIC_KEY, SECRET_KEY)) as client:
         yield client
 
 
