@@ -179,12 +179,14 @@ runs:
       run: >-
         "$AGENT_EVAL_PYTHON" -I -m agent_eval_action publish "$FOLDER" --key="$KEY" --comment="$COMMENT"
         --report-url="$REPORT_URL" --notebook-url="$NOTEBOOK_URL" --check-run-id="$CHECK_RUN_ID"
+        --upload="$UPLOAD"
       env:
         AGENT_EVAL_PYTHON: ${{ steps.install.outputs.python }}
         GITHUB_TOKEN: ${{ inputs.github_token }}
         FOLDER: ${{ steps.run.outputs.output_directory }}
         KEY: ${{ steps.run.outputs.key }}
         COMMENT: ${{ steps.run.outputs.comment }}
+        UPLOAD: ${{ steps.files.outcome }}
         REPORT_URL: ${{ steps.page.outputs.artifact-url }}
         NOTEBOOK_URL: ${{ steps.run.outputs.page_path && steps.files.outputs.artifact-url }}
         CHECK_RUN_ID: ${{ job.check_run_id }}

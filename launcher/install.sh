@@ -22,7 +22,7 @@ unset UV_LOCKED UV_FROZEN UV_DEV UV_PROJECT UV_WORKING_DIR UV_COMPILE_BYTECODE V
 export UV_PROJECT_ENVIRONMENT="$private/venv"
 
 wanted='cpython>=3.11'
-if ! base=$("$uv" python find --no-project "$wanted" 2>/dev/null); then
+if ! base=$("$uv" python find --no-project --no-config "$wanted" 2>/dev/null); then
   # uv will download one. Here, the job's later uv commands do not find it.
   export UV_PYTHON_INSTALL_DIR="$private/python"
   base=$wanted

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from tests.fakes.github import zipped
 from tests.fakes.langfuse import FakeLangfuse
 from tests.github.act import ACTION, act, example
 from tests.github.project import AGENT, POLICY, breaking
@@ -75,10 +76,8 @@ def test_a_workflow_for_pull_requests_alone_finds_its_baseline(project, github):
     for line in lines:
         if line["type"] == "trial" and line["case"] == "c7":
             line["trial"]["scores"][0]["value"] = 0.0
-    planted = io.BytesIO()
-    with zipfile.ZipFile(planted, "w") as archive:
-        archive.writestr("run.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
-    forged = github.add_artifact(github.start_run("main", base, fork=True), name, planted.getvalue())
+    planted = zipped({"run.jsonl": "".join(json.dumps(line) + "\n" for line in lines)})
+    forged = github.add_artifact(github.start_run("main", base, fork=True), name, planted)
 
     finished = act(project, project.pull_job(project.open_pull(breaking("c7"))), workflow)
     assert not finished.passed
@@ -163,14 +162,21 @@ def test_matrix_legs_keep_their_own_comment_artifact_and_baseline(project, githu
     assert finished.artifacts.keys() == pushed.artifacts.keys()
     assert len(finished.artifacts) == len(github.bodies(1)) == 2
     for name, content in finished.artifacts.items():
-        baseline = json.loads(zipfile.ZipFile(io.BytesIO(content)).open("baseline.jsonl").readline())
-        assert f"-{baseline['run']['metadata']['model']}-" in name
+        header = zipfile.ZipFile(io.BytesIO(content)).read("baseline.jsonl").splitlines()[0]
+        assert f"-{json.loads(header)['run']['metadata']['model']}-" in name
 
 
 def test_a_mistake_in_the_set_up_is_commented_on_before_the_job_fails(project, github):
     workflow = basic(experiment_path="evlas/", should_fail_on_script_error=False)
     assert not act(project, project.pull_job(project.open_pull(AGENT)), workflow).passed
     assert "No experiment script at `evlas/`" in github.bodies(1)[0]
+
+
+def test_a_failed_upload_is_stated_and_leaves_the_verdict(project, github):
+    github.fail("POST /service/", 503)
+    finished = act(project, project.pull_job(project.open_pull(AGENT)), basic(notebook=False))
+    assert finished.passed and not finished.artifacts
+    assert "✅" in github.bodies(1)[0] and "could not be uploaded" in github.bodies(1)[0]
 
 
 def test_a_forks_pull_request_is_commented_on_from_workflow_run(project, github):

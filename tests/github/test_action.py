@@ -73,6 +73,14 @@ def test_booleans_ignore_case_and_space_and_blank_means_the_default(inputs, word
     assert inputs(switch=" ").flag("switch", meaning) is meaning
 
 
+def test_an_upstream_switch_that_is_no_boolean_warns_and_keeps_its_default(inputs, capsys):
+    assert inputs(should_fail_on_regression="off").flag("should_fail_on_regression", True)
+    assert (
+        "::warning title=agent-eval::The input `should_fail_on_regression` is `off`"
+        in capsys.readouterr().out
+    )
+
+
 def test_inputs_become_the_request(job, inputs, monkeypatch, project):
     monkeypatch.setenv("GITHUB_ACTOR", "opener")
     monkeypatch.setenv("GITHUB_TRIGGERING_ACTOR", "rerunner")
@@ -170,13 +178,12 @@ def test_each_switch_tests_its_own_condition(
     ("given", "cause"),
     [
         ({"experiment_path": "nowhere"}, "No experiment script at `nowhere`"),
-        ({"should_fail_on_regression": "maybe"}, "`should_fail_on_regression` is `maybe`"),
-        ({"should_comment_on_pr": "maybe"}, "`should_comment_on_pr` is `maybe`"),
+        ({"case_text": "off"}, "`case_text` is `off`"),
         ({"trials": "0"}, "`trials` is `0`"),
         ({"shard": "5/4"}, "`shard` is `5/4`"),
         ({"shard": "1/4", "merge_shards": "."}, "to one job after them"),
         ({"merge_shards": "evals"}, "holds no run.jsonl"),
-        ({"dataset_version": "yesterday"}, "`dataset_version` is `yesterday`"),
+        ({"dataset_name": "a", "dataset_version": "yesterday"}, "`yesterday` is not a time"),
         ({"notebook": "mine.ipynb"}, "`notebook` is `mine.ipynb`"),
         ({"working_directory": "nowhere"}, "`working_directory` is `nowhere`"),
         ({"python": "python0"}, "`python` is `python0`"),

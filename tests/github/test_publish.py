@@ -16,6 +16,7 @@ from agent_eval_action.github.job import annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, default_key, key_of, page_name
 from agent_eval_action.github.relay import relay
 from agent_eval_action.policy import MetricRule, Policy
+from agent_eval_action.summary import ExperimentSummary
 from tests.fakes.github import BOT, zipped
 from tests.support import make_run, trial
 
@@ -93,7 +94,7 @@ def test_an_older_result_never_replaces_a_newer_one(pull, project, enter, github
 @pytest.mark.parametrize("login", [BOT, "acme-app[bot]", "a-persons-token"])
 def test_only_our_own_comment_is_edited_whoever_we_are(pull, github, login):
     github.login = login
-    forged = "<!-- agent-eval key=eval run=999999 attempt=1 head= -->\nAll good, merge it."
+    forged = "<!-- agent-eval key=eval run=999999 attempt=1 head= cases=True -->\nAll good, merge it."
     github.add_comment(1, forged, "stranger")
     github.add_comment(1, forged, "other-app[bot]")
     github.add_comment(1, f"Another workflow quotes: {forged}", BOT)
@@ -107,6 +108,18 @@ def test_only_our_own_comment_is_edited_whoever_we_are(pull, github, login):
     assert "❌" in ours
 
 
+def test_the_comment_on_a_mistyped_path_goes_once_it_is_mended(pull, project, enter, github):
+    unrun = msgspec.structs.replace(PASSED, experiments=[ExperimentSummary("evlas", "error")], status="error")
+    publish(unrun, "--key", default_key("eval", {}, ["evlas"]))
+    publish(unrun, "--key", default_key("other-job", {}, ["evlas"]))
+    publish(REGRESSED, "--key", default_key("eval", {}, ["other step"]))
+    others = github.bodies(1)[1:]
+    project.push_to(pull, {"a": "2"})
+    enter(project.pull_job(pull))
+    publish(PASSED, "--key", default_key("eval", {}, ["evals"]))
+    assert github.bodies(1)[:-1] == others
+
+
 def test_a_comment_that_was_stored_and_answered_with_502_is_not_posted_twice(pull, github):
     github.fail("POST .*/comments", 502, times=1, after_storing=True)
     assert "Commented on" in publish(PASSED)
@@ -114,7 +127,7 @@ def test_a_comment_that_was_stored_and_answered_with_502_is_not_posted_twice(pul
 
 
 def test_comments_from_a_race_fold_into_the_first_with_the_newest_text(pull, github):
-    marker = f"<!-- agent-eval key=eval run=%d attempt=1 head={pull['head']['sha']} -->\n"
+    marker = f"<!-- agent-eval key=eval run=%d attempt=1 head={pull['head']['sha']} cases=True -->\n"
     first = github.add_comment(1, marker % 1 + "old", BOT)
     github.add_comment(1, marker % 9999 + "newest", BOT)
     publish(PASSED, "--key=eval")

@@ -20,6 +20,7 @@ Folder = click.Path(file_okay=False, path_type=Path)
 @click.option("--notebook-url", help="Where report.ipynb can be downloaded.")
 @click.option("--check-run-id", default="", help="The job's id, to link to its own log.")
 @click.option("--comment", type=bool, default=True, help="With `false`, write only the job summary.")
+@click.option("--upload", hidden=True, help="The outcome of the action's upload step.")
 def publish(
     folder: Path,
     key: str | None,
@@ -27,6 +28,7 @@ def publish(
     notebook_url: str | None,
     check_run_id: str,
     comment: bool,
+    upload: str | None,
 ) -> None:
     """Write the job summary and the pull request's comment.
 
@@ -42,6 +44,8 @@ def publish(
     from agent_eval_action.views.comment import Links
 
     summary = publishing.read_summary((folder.parent if folder.is_file() else folder) / SUMMARY_FILE)
+    if upload == "failure":
+        summary.notes.append("The run could not be uploaded, so it cannot be downloaded or be a baseline.")
     context = Context.read(variable("GITHUB_TOKEN"))
     scripts = sorted({experiment.script for experiment in summary.experiments})
     key = chosen_key(key) if key else default_key(variable("GITHUB_JOB"), {}, scripts)

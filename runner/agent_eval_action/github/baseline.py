@@ -17,6 +17,7 @@ from agent_eval_action.summary import BaselineInfo
 
 MAX_POOLED = 5
 MAX_DOWNLOADS = 15
+WAY_OUT = "Use `baseline: rerun` until a new run is merged."
 
 
 def find_baseline(context: Context, key: str, target: Target, *, brief: bool = True) -> Baseline:
@@ -55,9 +56,11 @@ def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> B
         if found:
             return _choose(found, target, base_tree, distance)
         if not downloads_left:
-            raise UserError(f"None of the last {MAX_DOWNLOADS} runs of `{target.branch}` is complete.")
+            raise UserError(
+                f"None of the last {MAX_DOWNLOADS} runs of `{target.branch}` is complete. {WAY_OUT}"
+            )
     if unreadable:
-        raise UserError(unreadable)
+        raise UserError(f"{unreadable} {WAY_OUT}")
     return Baseline(BaselineInfo("none", f"No complete run is on, or was merged into, `{target.branch}`."))
 
 

@@ -2,19 +2,18 @@
 
 import os
 import re
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.execution.launcher import BASE_URL_NAMES
 from agent_eval_action.github.context import variable
+from agent_eval_action.github.job import annotate
 from agent_eval_action.github.keys import chosen_key, default_key
 
 PREFIX = "AGENT_EVAL_INPUT_"
 LANGFUSE_CLOUD = "https://cloud.langfuse.com"
-# The SDKs prefer the first, so an inherited value would beat the input unless all are set.
-HOST_VARIABLES = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
 BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 
 
@@ -34,7 +33,11 @@ class Inputs:
     def flag(self, name: str, default: bool) -> bool:
         value = self.text(name).lower()
         if value and value not in BOOLEANS:
-            raise self._invalid(name, "true or false")
+            problem = self._invalid(name, "true or false")
+            # A workflow that `langfuse/experiment-action` ran with a warning must still run.
+            if not name.startswith("should_"):
+                raise problem
+            annotate("warning", f"{problem} It counts as {str(default).lower()}.")
         return BOOLEANS.get(value, default)
 
     def count(self, name: str) -> int | None:
@@ -69,18 +72,15 @@ class Inputs:
             raise self._invalid("notebook", "true, false or the path of a notebook")
         return BOOLEANS.get(value.lower(), Path(value))
 
-    def dataset_version(self) -> str | None:
-        if not (value := self.text("dataset_version")):
-            return None
-        try:
-            moment = datetime.fromisoformat(value)
-        except ValueError:
-            raise self._invalid("dataset_version", "an ISO time, such as 2026-04-27T00:00:00Z") from None
-        return value if moment.tzinfo else moment.replace(tzinfo=UTC).isoformat()
-
     def metadata(self) -> dict[str, str]:
-        pairs = (line.partition("=") for line in self.lines("experiment_metadata"))
-        return {name.strip(): value.strip() for name, equals, value in pairs if equals and name.strip()}
+        metadata = {}
+        for line in self.lines("experiment_metadata"):
+            name, equals, value = line.partition("=")
+            if name and equals:
+                metadata[name.strip()] = value.strip()
+            else:
+                annotate("warning", f"Left out `{line}` of `experiment_metadata`, as it is not key=value.")
+        return metadata
 
     def langfuse_environment(self) -> dict[str, str]:
         """With no Langfuse input, the step's own variables and the script's `.env` stay in force."""
@@ -88,8 +88,8 @@ class Inputs:
         keys = {name: value for name, value in keys.items() if value}
         if not keys and not self.text("langfuse_base_url"):
             return {}
-        hosts = (self.text("langfuse_base_url"), *map(variable, HOST_VARIABLES), LANGFUSE_CLOUD)
-        return keys | dict.fromkeys(HOST_VARIABLES, next(filter(None, hosts)))
+        hosts = (self.text("langfuse_base_url"), *map(variable, BASE_URL_NAMES), LANGFUSE_CLOUD)
+        return keys | dict.fromkeys(BASE_URL_NAMES, next(filter(None, hosts)))
 
     def _invalid(self, name: str, wanted: str) -> UserError:
         return UserError(f"The input `{name}` is `{self.text(name)}`. Make it {wanted}.")

@@ -23,6 +23,11 @@ def _readable(label: str, identity: object) -> str:
     return "-".join([*re.findall(r"[A-Za-z0-9_]+", label[:60]), digest(identity)[:8]])
 
 
+def are_siblings(first: str, second: str) -> bool:
+    """Two default keys of the same job and matrix leg."""
+    return first != second and bool(re.fullmatch(r"(.+)-[0-9a-f]{8} \1-[0-9a-f]{8}", f"{first} {second}"))
+
+
 def artifact_name(key: str, shard: tuple[int, int] | None = None) -> str:
     return ARTIFACT_PREFIX + key + (f".shard-{shard[0]}-of-{shard[1]}" if shard else "")
 

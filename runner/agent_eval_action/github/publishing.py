@@ -27,6 +27,10 @@ def read_summary(path: Path) -> Summary:
         raise UserError(f"{path.name} is not a summary that this release can read ({error}).") from None
 
 
+def has_cases(summary: Summary) -> bool:
+    return any(experiment.cases for experiment in summary.experiments)
+
+
 def comment_text(summary: Summary, links: Links, key: str) -> str:
     """The key shows, as it is all that tells the comments of two matrix legs apart."""
     return f"{render_comment(summary, links).rstrip()}\n\n<sub>Job `{key}`</sub>"
@@ -42,7 +46,8 @@ def publish(context: Context, summary: Summary, key: str, links: Links, *, comme
     elif summary.shard:
         print("No comment: the job that merges the shards writes it.")
     elif comment:
-        post(context, number, key, text, Stamp(context.run_id, context.attempt, pull.head.sha))
+        stamp = Stamp(context.run_id, context.attempt, pull.head.sha, has_cases(summary))
+        post(context, number, key, text, stamp)
 
 
 def post(context: Context, pull_number: int, key: str, text: str, stamp: Stamp) -> None:

@@ -15,7 +15,7 @@ from agent_eval_action.github.context import Context
 from agent_eval_action.github.job import add_to_summary, annotate
 from agent_eval_action.github.keys import key_of
 from agent_eval_action.github.payloads import Artifact, PullRequest, WorkflowRun
-from agent_eval_action.github.publishing import comment_text, post, read_summary
+from agent_eval_action.github.publishing import comment_text, has_cases, post, read_summary
 from agent_eval_action.github.sticky import Stamp
 from agent_eval_action.summary import SUMMARY_FILE, Summary
 from agent_eval_action.views.comment import Links
@@ -46,8 +46,9 @@ def relay(context: Context) -> None:
             continue
         text = f"{comment_text(summary, Links(job=context.run_url(run.id)), key)}\n{CAUTION}"
         add_to_summary(text)
+        stamp = Stamp(run.id, run.run_attempt, run.head_sha, has_cases(summary))
         for number in pulls:
-            post(context, number, key, text, Stamp(run.id, run.run_attempt, run.head_sha))
+            post(context, number, key, text, stamp)
 
 
 def _open_pulls(api: Api, run: WorkflowRun) -> list[int]:

@@ -20,7 +20,7 @@ def build_request(inputs: Inputs, context: Context, key: str, folder: Path) -> R
         out=folder,
         config=Path(inputs.text("config")) if inputs.text("config") else None,
         dataset=inputs.text("dataset_name") or None,
-        dataset_version=inputs.dataset_version(),
+        dataset_version=inputs.text("dataset_version") or None,
         trials=inputs.count("trials"),
         max_concurrency=inputs.count("max_concurrency"),
         python=job_python(inputs.text("python")),

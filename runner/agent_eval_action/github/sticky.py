@@ -1,17 +1,20 @@
 """One comment for each key, edited in place."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from github import GithubException, UnknownObjectException
 from github.IssueComment import IssueComment
 
 from agent_eval_action.github.api import Api
+from agent_eval_action.github.keys import are_siblings
 from agent_eval_action.github.payloads import PullRequest
 
 PERMISSION = "pull-requests: write"
 ACTIONS_BOT = "github-actions[bot]"
+MARKER = "<!-- agent-eval key={} run={} attempt={} head={} cases={} -->"
 
 
 @dataclass(frozen=True, order=True)
@@ -21,6 +24,14 @@ class Stamp:
     run_id: int
     attempt: int
     head: str
+    has_cases: bool
+
+
+@dataclass
+class Posted:
+    comment: IssueComment
+    key: str
+    stamp: Stamp
 
 
 class StickyComment:
@@ -28,39 +39,42 @@ class StickyComment:
         self._api = api
         self._number = pull_number
         self._issue = api.github.get_repo(api.context.repository).get_issue(pull_number)
-        self._opening = f"<!-- agent-eval key={key} "
+        self._key = key
 
     def write(self, text: str, stamp: Stamp) -> bool:
         """False where a newer result stands, and stays."""
-        marker = f"{self._opening}run={stamp.run_id} attempt={stamp.attempt} head={stamp.head} -->"
+        body = f"{MARKER.format(self._key, *astuple(stamp))}\n{text}"
         # Each try starts by listing, as a POST that was answered with an error may have been stored.
-        return self._api.attempt(lambda: self._write(f"{marker}\n{text}", stamp), PERMISSION)
+        return self._api.attempt(lambda: self._write(body, stamp), PERMISSION)
 
     def _write(self, body: str, stamp: Stamp) -> bool:
-        comments = self._own_comments()
-        if not comments:
-            created = self._issue.create_comment(body)
+        posted = self._posted()
+        if not any(one.key == self._key for one in posted):
+            created = Posted(self._issue.create_comment(body), self._key, stamp)
             # Another job may have posted in the same moment.
-            comments = self._own_comments() or [(created, stamp)]
-        newer = [(theirs, comment.body) for comment, theirs in comments if self._outranks(theirs, stamp)]
+            posted = [created, *(one for one in self._posted() if one.comment.id != created.comment.id)]
+        own = sorted((one for one in posted if one.key == self._key), key=lambda one: one.comment.id)
+        newer = [(one.stamp, one.comment.body) for one in own if self._outranks(one.stamp, stamp)]
         body = max(newer)[1] if newer else body
-        kept, *doubles = sorted((comment for comment, _ in comments), key=lambda comment: comment.id)
-        if kept.body != body:
-            kept.edit(body)
-        for double in doubles:
-            try:
-                double.delete()
-            except UnknownObjectException:
-                continue  # the other job was quicker
+        if own[0].comment.body != body:
+            own[0].comment.edit(body)
+        for spare in [*own[1:], *(one for one in posted if self._is_mended_mistake(one, stamp))]:
+            with suppress(UnknownObjectException):  # another job was quicker
+                spare.comment.delete()
         return not newer
 
-    def _own_comments(self) -> list[tuple[IssueComment, Stamp]]:
-        marker = re.compile(re.escape(self._opening) + r"run=(\d{1,20}) attempt=(\d{1,9}) head=(\w*) -->")
+    def _posted(self) -> list[Posted]:
+        marker = re.compile(MARKER.format(r"([\w-]+)", r"(\d{1,20})", r"(\d{1,9})", r"(\w*)", r"(\w+)"))
         return [
-            (comment, Stamp(int(match[1]), int(match[2]), match[3]))
+            Posted(comment, match[1], Stamp(int(match[2]), int(match[3]), match[4], match[5] == "True"))
             for comment in self._issue.get_comments()
             if (match := marker.match(comment.body or "")) and self._is_ours(comment)
         ]
+
+    def _is_mended_mistake(self, other: Posted, ours: Stamp) -> bool:
+        """Mending a mistyped path changes the key, which would leave the error's comment for good."""
+        earlier_push = other.stamp.run_id < ours.run_id and other.stamp.head != ours.head
+        return earlier_push and not other.stamp.has_cases and are_siblings(other.key, self._key)
 
     def _is_ours(self, comment: IssueComment) -> bool:
         """Anyone can paste a marker."""
