@@ -12,11 +12,10 @@ from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import BEYOND_NOISE, LABELS
+from agent_eval_action.views.tables import LABELS
 
 MAX_DELTAS = 20
 MAX_PANELS = 6
-LATENCY_DRIFT = 0.1
 MAX_PARTS = 8
 MAX_LEVELS = 10
 BINS = 16
@@ -95,12 +94,6 @@ def largest(parts: Mapping[str, float]) -> dict[str, float]:
     if len(ordered) <= visible + 1:
         return dict(ordered)
     return {**dict(ordered[:visible]), OTHERS: sum(size for _, size in ordered[visible:])}
-
-
-def shifted(name: str, metric: Metric) -> bool:
-    """Beyond noise. Latency must move further, since a whole run is faster or slower with its machine."""
-    slight = name == "latency_s" and abs(metric.relative or 0) < LATENCY_DRIFT and not metric.blocks
-    return metric.verdict in BEYOND_NOISE and not slight
 
 
 def panels_for(metrics: Sequence[str], limit: int = MAX_PANELS) -> list[str]:

@@ -64,7 +64,7 @@ def explanation(summary: Summary) -> Section:
             yield tag("h3", "What else differs between the runs") + bullets(found.differences)
         for name, change in (("cost_usd", found.cost), ("latency_s", found.latency)):
             # Splitting a change that is only noise would lend it a cause.
-            if change and name in experiment.metrics and plots.shifted(name, experiment.metrics[name]):
+            if change and name in experiment.metrics and tables.stands_out(name, experiment.metrics[name]):
                 yield tag("h3", f"{LABELS[name]}: {numbers.delta(name, change.total)} on average")
                 yield plots.attribution(name, change)
 

@@ -13,7 +13,7 @@ from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragra
 from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.summary import ExperimentSummary, Metric
 from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import LABELS
+from agent_eval_action.views.tables import LABELS, stands_out
 
 MAX_PANELS = 8
 MAX_ROWS = 100
@@ -83,7 +83,7 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
             drawn["policy breach"] = axes.axvspan(
                 at - 0.5, at + 0.5, color=charts.RED, alpha=0.13, linewidth=0
             )
-    shifted = [at for at in values if plots.shifted(name, metrics[at])]
+    shifted = [at for at in values if stands_out(name, metrics[at])]
     for at in shifted:
         colour, marker = charts.VERDICTS[metrics[at].verdict]
         (drawn[f"{metrics[at].verdict}, beyond noise"],) = axes.plot(
@@ -149,7 +149,7 @@ def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, 
     for point in reversed(history.points):
         for experiment in point.summary.experiments:
             for name, metric in experiment.metrics.items():
-                if plots.shifted(name, metric):
+                if stands_out(name, metric):
                     yield point, experiment, name, metric
 
 
