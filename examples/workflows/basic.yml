@@ -28,6 +28,6 @@ jobs:
           experiment_path: evals/
           langfuse_public_key: ${{ secrets.LANGFUSE_PUBLIC_KEY }}
           langfuse_secret_key: ${{ secrets.LANGFUSE_SECRET_KEY }}
-          langfuse_base_url: ${{ secrets.LANGFUSE_BASE_URL }}
+          langfuse_base_url: ${{ vars.LANGFUSE_BASE_URL }}
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

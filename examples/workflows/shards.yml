@@ -27,7 +27,7 @@ jobs:
           shard: ${{ matrix.shard }}/4
           langfuse_public_key: ${{ secrets.LANGFUSE_PUBLIC_KEY }}
           langfuse_secret_key: ${{ secrets.LANGFUSE_SECRET_KEY }}
-          langfuse_base_url: ${{ secrets.LANGFUSE_BASE_URL }}
+          langfuse_base_url: ${{ vars.LANGFUSE_BASE_URL }}
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 
@@ -57,6 +57,6 @@ jobs:
           merge_shards: ${{ runner.temp }}/shards
           langfuse_public_key: ${{ secrets.LANGFUSE_PUBLIC_KEY }}
           langfuse_secret_key: ${{ secrets.LANGFUSE_SECRET_KEY }}
-          langfuse_base_url: ${{ secrets.LANGFUSE_BASE_URL }}
+          langfuse_base_url: ${{ vars.LANGFUSE_BASE_URL }}
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

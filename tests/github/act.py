@@ -78,6 +78,7 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
         "--artifact-server-addr=127.0.0.1",
         "--cache-server-addr=127.0.0.1",
         *(f"--secret={name}={value}" for name, value in {"GITHUB_TOKEN": TOKEN, **(secrets or {})}.items()),
+        *(f"--var={name}={value}" for name, value in (secrets or {}).items() if name.endswith("_URL")),
         *(f"--env={name}={value}" for name, value in variables.items()),
         *(f"--local-repository={ref}={folder}" for ref, folder in actions.items()),
     ]

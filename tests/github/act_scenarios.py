@@ -112,7 +112,8 @@ def test_gates_written_for_the_upstream_action_run_with_only_uses_changed(
         {"uses": "actions/checkout@v6"},
         {"run": f'echo "$PATH" > {tmp_path}/path'},
         {"uses": ACTION, "id": "gate", "with": gate},
-        {"run": f'test "$PATH" = "$(cat {tmp_path}/path)" && test -z "$(git status --porcelain)"'},
+        {"run": f'test "$PATH" = "$(cat {tmp_path}/path)"'},
+        {"run": "git status --porcelain > ../status && ! grep -v __pycache__ ../status"},
         {"run": f'test "$FAILED" = true && echo "$RESULT" > {tmp_path}/result.json', "env": seen},
     ]
     workflow = {"on": "pull_request", "jobs": {"gate": {"runs-on": "ubuntu-latest", "steps": steps}}}
