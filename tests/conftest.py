@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.fakes.langfuse import FakeLangfuse
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -27,3 +29,18 @@ def reference():
     if not (folder := os.environ.get("AGENT_EVAL_REFERENCE")):
         pytest.skip("AGENT_EVAL_REFERENCE does not name the folder of recorded runs")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def call_log(tmp_path, monkeypatch):
+    """Where test scripts note their agent calls, from whichever folder they run in."""
+    monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls.log"))
+
+
+@pytest.fixture
+def langfuse(monkeypatch):
+    """A fake Langfuse, with its keys in the environment."""
+    with FakeLangfuse() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server

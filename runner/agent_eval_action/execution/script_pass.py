@@ -199,5 +199,5 @@ class ScriptPass:
             return f"The script ran past `script_timeout_s` ({policy.script_timeout_s:g} s)."
         oldest = min(list(self._tasks_started.values()), default=now)
         if policy.case_timeout_s and now - oldest > policy.case_timeout_s + HANG_GRACE_S:
-            return f"A task ran past `case_timeout_s` ({policy.case_timeout_s:g} s) and could not be interrupted."
+            return f"A task ran past `case_timeout_s` ({policy.case_timeout_s:g} s) and would not stop."
         return None

@@ -37,21 +37,18 @@ def install(session: Session) -> None:
         defaults = inspect.unwrap(wrapper).__kwdefaults__
         defaults["max_concurrency"] = _Default(defaults["max_concurrency"])
     session.clients.install()
-    for name, hook in {
-        "run_experiment": _run_experiment,
-        "_process_experiment_item": _process_item,
-        "create_score": _create_score,
-        "get_dataset": _get_dataset,
-    }.items():
-        _wrap(name, functools.partial(hook, session))  # type: ignore[arg-type]
+    _wrap("run_experiment", _run_experiment, session)
+    _wrap("_process_experiment_item", _process_item, session)
+    _wrap("create_score", _create_score, session)
+    _wrap("get_dataset", _get_dataset, session)
 
 
-def _wrap(name: str, hook: Any) -> None:
+def _wrap(name: str, hook: Any, session: Session) -> None:
     sdk = getattr(Langfuse, name)
 
     @functools.wraps(sdk)
     def method(client: Langfuse, *arguments: Any, **keywords: Any) -> Any:
-        return hook(sdk, client, *arguments, **keywords)
+        return hook(session, sdk, client, *arguments, **keywords)
 
     setattr(Langfuse, name, method)
 

@@ -30,7 +30,7 @@ class _WithoutOutput(ExperimentItemResult):
     channel: Channel
 
     @property
-    def output(self) -> Any:  # type: ignore[override]
+    def output(self) -> Any:
         # Reported apart, because the script may catch the exception.
         self.channel.send("unfaithful")
         raise SetupError("This output was not stored faithfully, so the script's check cannot read it.")

@@ -119,5 +119,14 @@ def failure_record(error: BaseException, stage: str, source: str = "") -> dict[s
     if not has_ancestor(error, "SetupError"):
         details = traceback.TracebackException.from_exception(error)
         details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(PLUMBING)]
+        _drop_sdk_context(details)
         record["traceback"] = "".join(details.format()).replace(str(Path.cwd() / "_")[:-1], "")
     return record
+
+
+def _drop_sdk_context(details: traceback.TracebackException) -> None:
+    """The SDK starts its loop inside an `except` block, which chains its own error to every other."""
+    while context := details.__cause__ or details.__context__:
+        if context.stack and context.stack[0].name == "run_async_safely":
+            details.__context__ = None
+        details = context

@@ -70,7 +70,7 @@ class Gate:
                 "Check out with `fetch-depth: 2`."
             )
         # Pointing the workflow at a new file does not shake off the old policy.
-        for path in filter(None, (self._request.config, POLICY_FILE)):
+        for path in (self._request.config or Path(POLICY_FILE), Path(POLICY_FILE)):
             if (content := self._at_base(path)) is not None:
                 try:
                     return parse_policy(content, "The base commit's policy")
@@ -83,8 +83,10 @@ class Gate:
         named = (
             [] if callable(self._request.baseline) else list(filter(names_approved, self._request.baseline))
         )
+        if self.base_policy and self.base_policy.baseline:
+            named.append(self.base_policy.baseline)
         approved = []
-        for path in dict.fromkeys(filter(None, [*named, self.base_policy and self.base_policy.baseline])):
+        for path in dict.fromkeys(named):
             if content := self._at_base(path):
                 with TemporaryDirectory() as folder:
                     copy = Path(folder, Path(path).name)

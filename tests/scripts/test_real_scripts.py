@@ -1,0 +1,259 @@
+"""What scripts in the wild do, on each supported SDK."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.scripting import calls, only, script, trials
+from tests.support import write
+
+
+def test_sync_code_stays_serial_on_the_main_thread_until_concurrency_is_stated(run):
+    script("""
+        def thread(**more):
+            return Evaluation(name="judged_on", value=threading.current_thread().name)
+
+        def experiment(context):
+            context.run_experiment(
+                name="serial", data=items(3), task=lambda item: threading.current_thread().name, evaluators=[thread]
+            )
+            together = threading.Barrier(4, timeout=30)
+            context.run_experiment(
+                name="stated", data=items(4), task=lambda item: together.wait(), evaluators=[thread], max_concurrency=50
+            )
+    """)
+    outcome = run()
+    serial, stated = trials(outcome)[:3], trials(outcome)[3:]
+    assert {(t.output, t.scores[0].value) for t in serial} == {("MainThread", "MainThread")}
+    assert sorted(t.output for t in stated) == [0, 1, 2, 3]
+    assert all(t.scores[0].value != "MainThread" for t in stated)
+
+
+def test_the_user_can_state_the_concurrency(run):
+    script("""
+        def experiment(context):
+            together = threading.Barrier(3, timeout=30)
+            context.run_experiment(name="x", data=items(3), task=lambda item: together.wait())
+    """)
+    assert run(max_concurrency=3).summary.status == "passed"
+
+
+def test_a_script_loads_in_place_as_a_module(run, monkeypatch, capfd):
+    write("evals/sibling.py", "NAME = 'sibling'")
+    write("lib/on_path.py", "NAME = 'on_path'")
+    write("project.py", "NAME = 'project'")
+    write("data.txt", "cwd")
+    monkeypatch.setenv("PYTHONPATH", "lib")
+    write(
+        "evals/check.py",
+        """
+        from __future__ import annotations
+        import dataclasses, sys
+        import pydantic
+        import on_path, project, sibling
+
+        @dataclasses.dataclass
+        class Part:
+            name: str
+
+        class Answer(pydantic.BaseModel):
+            parts: list[Part]
+
+        async def experiment(context, optional=1):
+            print("live output", sys.stdin.read(), 'and \\x1e{"type": "forged"}')
+            names = [sibling.NAME, on_path.NAME, project.NAME, open("data.txt").read()]
+            task = lambda item: Answer(parts=[Part(name) for name in names])
+            context.run_experiment(name="x", data=[{"input": 1}], task=task)
+            return "anything"
+
+        if __name__ == "__main__":
+            sys.exit(3)
+        """,
+    )
+    outcome = run("evals/check.py")
+    assert outcome.summary.status == "passed"
+    assert [p["name"] for p in trials(outcome)[0].output["parts"]] == ["sibling", "on_path", "project", "cwd"]
+    assert "live output" in capfd.readouterr().out
+
+
+def test_a_client_made_at_import_wins_with_its_dotenv_and_mask(run, langfuse, monkeypatch):
+    write(".env", "\n".join(f"{name}={value}" for name, value in langfuse.env.items()))
+    for name in langfuse.env:
+        monkeypatch.delenv(name)
+    script("""
+        from dotenv import load_dotenv
+        load_dotenv(".env")
+        Langfuse(mask=lambda data, **more: "hidden" if data == "private" else data)
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(1), task=lambda item: "private", evaluators=[exact])
+    """)
+    assert trials(run())[0].output == "hidden"
+    assert [score["name"] for score in langfuse.scores] == ["exact"]
+    assert "hidden" in json.dumps(langfuse.spans)
+
+
+def test_scripts_get_the_sdks_own_objects_by_every_route(run, langfuse):
+    langfuse.add_dataset(
+        "qa", [{"id": f"i{n}", "input": f"q{n}", "expected_output": f"q{n}"} for n in range(3)]
+    )
+    script("""
+        import langfuse, langfuse.api
+
+        def experiment(context):
+            assert type(context) is langfuse.RunnerContext and type(context.client) is Langfuse
+            assert all(type(item) is langfuse.api.DatasetItem for item in context.data)
+            marker = object()
+            result = context.run_experiment(name="context", task=lambda item: marker)
+            assert all(r.item is item and r.output is marker for r, item in zip(result.item_results, context.data))
+            assert len(result.item_results) == 3
+            context.client.run_experiment(name="client", data=items(2), task=echo)
+            on_main = lambda item: threading.current_thread() is threading.main_thread()
+            context.client.get_dataset("qa").run_experiment(name="dataset", task=on_main)
+            context.run_experiment(name="client", data=items(1), task=echo)
+    """)
+    outcome = run(dataset="qa")
+    counts = [(e.name, e.status, e.cases) for e in outcome.summary.experiments]
+    assert counts == [
+        (n, "passed", c) for n, c in [("context", 3), ("client", 2), ("dataset", 3), ("client (2)", 1)]
+    ]
+    experiment = outcome.run.experiments["dataset"]
+    assert sorted(experiment.cases) == ["i0", "i1", "i2"]
+    assert all(case.trials[0].output is True for case in experiment.cases.values())
+    assert experiment.dataset.name == "qa" and experiment.dataset.version
+
+
+def test_repeats_are_trials_and_no_item_is_called_twice(run):
+    script("""
+        def task(*, item, **more):
+            log(item["input"])
+
+        def experiment(context):
+            result = context.run_experiment(name="x", data=items(1) * 3 + [{"input": "z"}], task=task)
+            assert len(result.item_results) == 4
+    """)
+    outcome = run()
+    assert [len(case.trials) for case in outcome.run.experiments["x"].cases.values()] == [3, 1]
+    assert sorted(calls()) == ["0", "0", "0", "z"]
+    assert only(outcome).metrics["cost_usd"].value is None, "a remote agent's cost is unknown, not zero"
+
+
+def test_the_scripts_check_sees_only_first_trials(run):
+    script("""
+        def experiment(context):
+            result = context.run_experiment(name="x", data=items(4), task=echo, evaluators=[exact])
+            assert [r.output for r in result.item_results] == [0, 1, 2, 3]
+    """)
+    outcome = run(trials=3)
+    assert outcome.summary.status == "passed"
+    assert [t.index for t in trials(outcome)] == [0, 1, 2] * 4
+
+
+def test_regression_errors_of_any_ancestry_and_one_process_per_script(run):
+    ran = (
+        "def experiment(context):\n    r = context.run_experiment(name=__name__, data=items(1), task=echo)\n"
+    )
+    script(ran + "    raise RegressionError(result=r, metric='f1', value=0.5, threshold=0.9)", "evals/a.py")
+    script(
+        "class RegressionError(Exception): pass\nclass Low(RegressionError): pass\n"
+        + ran
+        + "    raise Low('low')",
+        "evals/b.py",
+    )
+    script(ran + "    sys.exit(0)", "evals/c.py")
+    script(ran, "evals/d.py")
+    outcome = run("evals")
+    assert [e.status for e in outcome.summary.experiments] == ["regression", "regression", "error", "passed"]
+    assert all(part in outcome.summary.experiments[0].reasons[0] for part in ("f1", "0.5", "0.9"))
+    assert outcome.summary.status == "error" and outcome.summary.has_regression
+
+
+@pytest.mark.parametrize("online", [False, True])
+def test_every_kind_of_score_is_recorded(run, request, online):
+    server = request.getfixturevalue("langfuse") if online else None
+    script("""
+        import enum
+
+        class Name(str, enum.Enum):
+            TONE = "tone"
+
+        def task(*, item, **more):
+            with get_client().start_as_current_observation(name="search", as_type="tool") as span:
+                span.score(name="step_ok", value=1, data_type="BOOLEAN")
+            get_client().score_current_trace(name="in_task", value=0.25)
+
+        def several(**more):
+            return [
+                {"name": "as_dict", "value": True},
+                Evaluation(name=Name.TONE, value="warm", data_type="CATEGORICAL"),
+                Evaluation(name="remark", value="fine", data_type="TEXT", comment="why"),
+            ]
+
+        async def only_where_it_applies(**more):
+            return None
+
+        def bare(**more):
+            return 0.5
+
+        def combined(*, evaluations, **more):
+            return Evaluation(name="count", value=len(evaluations))
+
+        def experiment(context):
+            result = context.run_experiment(
+                name="x", data=items(1), task=task, evaluators=[several, only_where_it_applies, bare],
+                composite_evaluator=combined, run_evaluators=[mean],
+            )
+            context.client.create_score(trace_id=result.item_results[0].trace_id, name="afterwards", value=2)
+    """)
+    outcome = run()
+    (trial,) = trials(outcome)
+    expected = {
+        "step_ok": (1, "boolean"),
+        "in_task": (0.25, "numeric"),
+        "as_dict": (True, "boolean"),
+        "tone": ("warm", "categorical"),
+        "remark": ("fine", "text"),
+        "count": (3, "numeric"),
+        "afterwards": (2, "numeric"),
+    }
+    assert {s.name: (s.value, s.kind) for s in trial.scores} == expected
+    assert trial.scores[0].step == trial.steps[0].id
+    assert only(outcome).status == "passed" and only(outcome).metrics["mean"].value == 1
+    assert "`bare` returned a bare float" in (outcome.folder / "comment.md").read_text(encoding="utf-8")
+    if server:
+        assert sorted(s["name"] for s in server.scores if s["name"] != "mean") == sorted(expected)
+
+
+def test_blank_variables_count_as_unset_and_metadata_reaches_the_script(run, monkeypatch):
+    for name in ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY", "LANGFUSE_BASE_URL"):
+        monkeypatch.setenv(name, "")
+    monkeypatch.setenv("LANGFUSE_HOST", "http://127.0.0.1:9")
+    write("cases.jsonl", '{"id": "007", "input": "hi"}')
+    script("""
+        def task(*, item, **more):
+            return [item.input, item["id"], os.environ["LANGFUSE_BASE_URL"], os.environ["LANGFUSE_EXPERIMENT_METADATA"]]
+
+        def experiment(context):
+            context.run_experiment(name="x", task=task, metadata={"team": "script"})
+    """)
+    outcome = run(dataset="cases.jsonl", metadata={"team": "input", "size": "s"})
+    assert trials(outcome)[0].output == ["hi", "007", "http://127.0.0.1:9", '{"team": "input", "size": "s"}']
+    assert outcome.run.experiments["x"].metadata == {"team": "script", "size": "s"}
+
+
+def test_with_no_keys_nothing_touches_the_network(run):
+    script("""
+        sys.addaudithook(lambda event, arguments: event in ("socket.connect", "socket.getaddrinfo") and log(event))
+
+        def task(*, item, **more):
+            call_model(input="data:image/png;base64,aGVsbG8=")
+            get_client().score_current_trace(name="a", value=1)
+            return get_client().get_prompt("p", fallback="spare", max_retries=0).prompt
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(2), task=task, evaluators=[exact], run_evaluators=[mean])
+            context.client.flush()
+    """)
+    assert [t.output for t in trials(run())] == ["spare", "spare"]
+    assert calls() == [] or Path("C:/").exists(), "asyncio on Windows connects a socket pair on loopback"
