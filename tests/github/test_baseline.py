@@ -10,32 +10,38 @@ import pytest
 from click.testing import CliRunner
 
 from agent_eval_action.cli.github import history
+from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.git import fetch_commit, find_commit, git
-from agent_eval_action.github import artifacts, lineage
+from agent_eval_action.github import artifacts
 from agent_eval_action.github.baseline import find_baseline
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.label import is_accepted
 from agent_eval_action.github.target import Target, fetch_base, find_target
+from agent_eval_action.kit.history import load_history
+from agent_eval_action.policy import MetricRule, Policy
 from agent_eval_action.record.file import lines_of, read_run
 from agent_eval_action.record.model import Git
 from tests.fakes.github import TOKEN, zipped
 from tests.fakes.server import FakeServer
-from tests.support import make_run, trial
+from tests.support import make_run, trial, write
 
 
 @pytest.fixture
 def store(project):
     """Upload a job's run, under an id that tests can recognise."""
 
-    def store(job, run_id, key="eval", finished=True, **fields):
+    def store(job, run_id, key="eval", finished=True, accuracy=1.0, accepted=False, **fields):
         known = {
             "git": Git(job.sha, project.tip(f"{job.sha}^{{tree}}")),
             "created_at": datetime(2027, 1, 1, tzinfo=UTC) + timedelta(minutes=job.run_id),
         }
-        run = make_run({"a": trial({"accuracy": 1.0})}, id=run_id, **{**known, **fields})
+        run = make_run({"a": trial({"accuracy": accuracy})}, id=run_id, **{**known, **fields})
         run.scripts["eval.py"].finished = finished
-        content = zipped({"run.jsonl": msgspec.json.Encoder().encode_lines(lines_of(run))})
-        return project.github.add_artifact(job.run_id, f"agent-eval-{key}", content)
+        files = {"run.jsonl": msgspec.json.Encoder().encode_lines(lines_of(run))}
+        if accepted:
+            strict = Policy(metrics={"accuracy": MetricRule(min=1)})
+            files["summary.json"] = msgspec.json.encode(summarize(run, None, strict, accepted=True))
+        return project.github.add_artifact(job.run_id, f"agent-eval-{key}", zipped(files))
 
     return store
 
@@ -219,7 +225,7 @@ def test_a_missing_permission_is_named(search, github):
 def test_an_unreadable_artifact_is_reported_or_passed_over(
     project, store, search, monkeypatch, content, cause
 ):
-    monkeypatch.setattr(lineage, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setitem(artifacts.MAX_BYTES, "run.jsonl", 2**20)
     monkeypatch.setattr(artifacts, "MAX_DOWNLOAD_BYTES", 2**20)
     good = project.branch_job()
     project.github.add_artifact(project.branch_job().run_id, "agent-eval-eval", content)
@@ -329,6 +335,17 @@ def test_history_fetches_the_branchs_runs_once(project, store, github, tmp_path)
         assert result.output == "Runs of main in past: 2\n"
     assert [read_run(folder).id for folder in sorted((tmp_path / "past").iterdir())] == ["on main", "merged"]
     assert len(github.calls("/zip")) == 2
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_an_accepted_change_is_no_breach_in_the_downloaded_history(project, store, tmp_path, accepted):
+    for number, accuracy in enumerate([1.0, 0.0, 0.0]):
+        project.commit({"a": str(number)})
+        store(project.branch_job(), str(number), accuracy=accuracy, accepted=accepted and number == 1)
+    CliRunner().invoke(history, ["--branch", "main", "--out", "past"], catch_exceptions=False)
+    policy = write(tmp_path / "policy.toml", '[metrics.accuracy]\nbetter = "higher"\ndeterministic = true')
+    points = load_history(["past"], config=policy).points
+    assert [bool(point.breaches) for point in points] == [False, not accepted, not accepted]
 
 
 def test_history_never_mixes_two_jobs(project, store):

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from agent_eval_action.cli.github import publish as publish_command
 from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.errors import UserError
-from agent_eval_action.github import relay as relay_module
+from agent_eval_action.github.artifacts import MAX_BYTES
 from agent_eval_action.github.job import annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, default_key, key_of, page_name
 from agent_eval_action.github.relay import relay
 from agent_eval_action.policy import MetricRule, Policy
 from agent_eval_action.summary import ExperimentSummary
+from agent_eval_action.views.comment import render_comment
 from tests.fakes.github import BOT, zipped
 from tests.support import make_run, trial
 
@@ -249,7 +250,10 @@ def test_workflow_run_rebuilds_each_comment_from_the_summary_alone(fork_run, git
     summary = summary_of(0.0)
     summary.command = "curl planted.example | sh"
     [experiment] = summary.experiments
-    experiment.langfuse_url = experiment.rows[0].trace_url = "https://planted.example/project/1"
+    experiment.langfuse_url = "https://planted.example/project/1/experiments/results"
+    experiment.rows[0].trace_url = "https://planted.example/project/1/traces/1"
+    own_comment = render_comment(summary)
+    assert experiment.langfuse_url in own_comment and experiment.rows[0].trace_url in own_comment
     files = {"summary.json": msgspec.json.encode(summary), "comment.md": "planted", "../planted": "1"}
     names = ["eval-a", "eval-b", "eval-a.shard-1-of-2", "eval-a.html"]
     relay(fork_run({f"agent-eval-{name}": files for name in names} | {"coverage": files}))
@@ -259,7 +263,7 @@ def test_workflow_run_rebuilds_each_comment_from_the_summary_alone(fork_run, git
 
 
 def test_workflow_run_passes_over_what_is_not_a_valid_summary(fork_run, github, capsys, monkeypatch):
-    monkeypatch.setattr(relay_module, "MAX_SUMMARY_BYTES", 2**20)
+    monkeypatch.setitem(MAX_BYTES, "summary.json", 2**20)
     good = msgspec.json.encode(PASSED)
     bad = [b"<html>", good.replace(b'"passed"', b'"@everyone"'), b"[" * 100_000, good + b" " * 2**20]
     artifacts = {f"agent-eval-{n}": {"summary.json": content} for n, content in enumerate([*bad, good])}

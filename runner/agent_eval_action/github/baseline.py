@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from agent_eval_action.comparison.pooling import MAX_POOLED
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.api import Api, GitHubError
 from agent_eval_action.github.artifacts import list_artifacts
@@ -11,11 +12,9 @@ from agent_eval_action.github.keys import artifact_name
 from agent_eval_action.github.lineage import Candidate, walk
 from agent_eval_action.github.target import Target
 from agent_eval_action.pipeline.request import Baseline
-from agent_eval_action.record.file import RUN_FILE
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo
 
-MAX_POOLED = 5
 MAX_DOWNLOADS = 15
 WAY_OUT = "Use `baseline: rerun` until a new run is merged."
 
@@ -23,7 +22,7 @@ WAY_OUT = "Use `baseline: rerun` until a new run is merged."
 def find_baseline(context: Context, key: str, target: Target, *, brief: bool = True) -> Baseline:
     try:
         with TemporaryDirectory() as folder:
-            return _search(Api(context), key, target, Path(folder, RUN_FILE), brief)
+            return _search(Api(context), key, target, Path(folder), brief)
     except UserError as error:
         return Baseline(BaselineInfo("unavailable", str(error)))
 

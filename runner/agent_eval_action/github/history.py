@@ -10,8 +10,9 @@ from agent_eval_action.github.api import Api, GitHubError
 from agent_eval_action.github.artifacts import list_artifacts
 from agent_eval_action.github.job import annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, key_of
-from agent_eval_action.github.lineage import walk
+from agent_eval_action.github.lineage import Candidate, walk
 from agent_eval_action.record.file import RUN_FILE
+from agent_eval_action.summary import SUMMARY_FILE
 
 
 def download_history(api: Api, branch: str, key: str | None, out: Path) -> Iterator[Path]:
@@ -19,24 +20,30 @@ def download_history(api: Api, branch: str, key: str | None, out: Path) -> Itera
     artifacts = list_artifacts(api, name=artifact_name(chosen_key(key) if key else _only_key(api)))
     if not artifacts:
         raise UserError(f"No artifact has the key `{key}`. {suggest(key or '', _keys(api))}")
-    with TemporaryDirectory() as scratch:
-        download = Path(scratch, RUN_FILE)
-        for _, candidates in walk(api, artifacts, branch, branch):
-            for candidate in candidates:
-                artifact = candidate.artifact
-                folder = out / f"{artifact.created_at:%Y%m%dT%H%M%S}-{artifact.id}"
-                try:
-                    if not (folder / RUN_FILE).exists():
-                        if not candidate.fetch(api, download):
-                            continue
-                        folder.mkdir(parents=True, exist_ok=True)
-                        shutil.move(download, folder / RUN_FILE)
-                except GitHubError:
-                    raise
-                except UserError as error:
-                    annotate("warning", f"Left out artifact {artifact.id}. {error}")
-                    continue
+    for _, candidates in walk(api, artifacts, branch, branch):
+        for candidate in candidates:
+            artifact = candidate.artifact
+            folder = out / f"{artifact.created_at:%Y%m%dT%H%M%S}-{artifact.id}"
+            if (folder / RUN_FILE).exists() or _download(api, candidate, folder):
                 yield folder
+
+
+def _download(api: Api, candidate: Candidate, folder: Path) -> bool:
+    with TemporaryDirectory() as scratch:
+        try:
+            # Only the summary records that a reviewer accepted the run's change.
+            run = candidate.fetch(api, Path(scratch), SUMMARY_FILE)
+        except GitHubError:
+            raise
+        except UserError as error:
+            annotate("warning", f"Left out artifact {candidate.artifact.id}. {error}")
+            return False
+        if run:
+            folder.mkdir(parents=True, exist_ok=True)
+            # The run file goes last, as it marks the folder as fetched.
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == RUN_FILE):
+                shutil.move(file, folder / file.name)
+        return run is not None
 
 
 def _keys(api: Api) -> list[str]:

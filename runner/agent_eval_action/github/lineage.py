@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_eval_action.github.api import Api
 from agent_eval_action.github.artifacts import extract
 from agent_eval_action.github.payloads import Artifact, Commit, PullRequest
-from agent_eval_action.record.file import MAX_FILE_BYTES, RUN_FILE, read_run
+from agent_eval_action.record.file import RUN_FILE, read_run
 from agent_eval_action.record.model import Run
 
 MAX_PAGES = 10  # of commits, and of closed pull requests
@@ -22,11 +22,11 @@ class Candidate:
     commit: Commit
     pull: int | None  # the pull request that was merged as the commit; None for a run on the branch
 
-    def fetch(self, api: Api, path: Path, *, brief: bool = True) -> Run | None:
-        """Download the run to `path`. None where it is incomplete, or tested something else."""
-        if not extract(api, self.artifact, RUN_FILE, path, MAX_FILE_BYTES):
+    def fetch(self, api: Api, folder: Path, *beside: str, brief: bool = True) -> Run | None:
+        """Download the run and the files `beside` it. None if it is incomplete, or tested something else."""
+        if RUN_FILE not in extract(api, self.artifact, [RUN_FILE, *beside], folder):
             return None
-        run = read_run(path, brief=brief)
+        run = read_run(folder / RUN_FILE, brief=brief)
         if self.pull is None:
             # Runs are also filed under a branch when it is the head of a pull request, or when a
             # workflow on it checks out other code.

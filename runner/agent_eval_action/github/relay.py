@@ -21,7 +21,6 @@ from agent_eval_action.summary import SUMMARY_FILE, Summary
 from agent_eval_action.views.comment import Links
 
 MAX_COMMENTS = 20
-MAX_SUMMARY_BYTES = 32 * 2**20
 CAUTION = "<sub>These results were reported by the pull request's own code.</sub>"
 
 
@@ -68,10 +67,9 @@ def _open_pulls(api: Api, run: WorkflowRun) -> list[int]:
 
 def _fetch_summary(api: Api, artifact: Artifact) -> Summary:
     with TemporaryDirectory() as folder:
-        path = Path(folder, SUMMARY_FILE)
-        if not extract(api, artifact, SUMMARY_FILE, path, MAX_SUMMARY_BYTES):
+        if not extract(api, artifact, [SUMMARY_FILE], Path(folder)):
             raise UserError(f"It holds no {SUMMARY_FILE}.")
-        summary = read_summary(path)
+        summary = read_summary(Path(folder, SUMMARY_FILE))
     # Nothing that a reviewer might click or paste into a shell.
     summary.command = ""
     for experiment in summary.experiments:
