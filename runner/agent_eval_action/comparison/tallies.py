@@ -71,11 +71,13 @@ def judge_cost(experiment: Experiment) -> float | None:
 
 
 def total_cost(experiment: Experiment) -> float | None:
-    """All that the agent spent, in crashed trials and re-runs too; unknown if any tokens had no price."""
+    """All that the agent spent, in crashed trials and re-runs too; unknown if any part of it is."""
     trials = [
         trial
         for case in experiment.cases.values()
         for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns)
     ]
+    if any(trial.cost_note for trial in trials):
+        return None
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None or trial.tokens]
     return None if not costs or None in costs else fsum(filter(None, costs))
