@@ -253,3 +253,18 @@ def test_numpy_is_not_imported_without_a_baseline():
         "import sys; from tests.comparison.builders import *; judged(scored([1, 0]), None, GATED + 'min=1')"
     )
     subprocess.run([sys.executable, "-c", f"{code}; assert 'numpy' not in sys.modules"], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(("run_id", "shown"), [("langfuse-1", ["In the baseline: Late."]), ("stored", [])])
+def test_a_baselines_warnings_show_only_where_they_are_about_reading_it(run_id, shown):
+    baseline = scored([1, 1], id=run_id)
+    baseline.scripts["eval.py"].warnings = ["Late."]
+    assert judged(scored([1, 1]), baseline).warnings == shown
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [{"cost_usd": 1.0, "cost_note": "partial: no price for `audio`"}, {"cost_note": "`m` reported no usage"}],
+)
+def test_a_total_cost_with_a_gap_is_unknown(gap):
+    assert judged(make_run({"a": trial(cost_usd=2.0), "b": trial(**gap)})).total_cost_usd is None

@@ -14,7 +14,7 @@ from tests.support import make_run, recorded_run, tool, trial
 MOVED = {name: Metric(1, 1, verdict="worse", kind="usage") for name in ("cost_usd", "tokens", "latency_s")}
 
 
-def explained(baseline, run, metrics=None, group_by=None):
+def explained(baseline, run, metrics=None):
     (before,), (after,) = baseline.experiments.values(), run.experiments.values()
     shared = [case for case in after.cases if case in before.cases]
     reward = {
@@ -29,7 +29,6 @@ def explained(baseline, run, metrics=None, group_by=None):
         shared=shared,
         regressed=regressed,
         metrics=metrics or {},
-        group_by=group_by,
     )
 
 
@@ -286,24 +285,3 @@ def test_what_else_differs():
 def test_a_dataset_read_later_with_the_same_cases_is_no_difference():
     runs = [make_run({"a": trial()}, dataset=Dataset("orders", f"2027-01-0{day}")) for day in (1, 2)]
     assert explained(*runs).differences == []
-
-
-def test_results_break_down_by_a_field_and_a_crash_does_not_raise_its_group():
-    before = suite(lambda _: calling(), 8)
-    after = suite(lambda n: trial(crash="boom") if n == 0 else calling(passed=n != 2), 8)
-    for number, case in enumerate(after.experiments["support"].cases.values()):
-        case.metadata = {
-            "customer": "ab"[number // 4],
-            "language": ["de", "en"][number % 2],
-            "tags": ["x", "y"],
-        }
-    metrics = {"reward": Metric(1, 7, better="higher", gated=True)}
-
-    def groups(field):
-        return [
-            (g.label, g.cases, g.baseline, g.value) for g in explained(before, after, metrics, field).groups
-        ]
-
-    assert groups(None) == [("de", 4, 1, 0.5), ("en", 4, 1, 1)]
-    assert groups("tags") == [("x", 8, 1, 0.75), ("y", 8, 1, 0.75)]
-    assert groups("absent") == [("(none)", 8, 1, 0.75)]

@@ -11,6 +11,7 @@ from agent_eval_action.comparison.coverage import lacking
 from agent_eval_action.comparison.failures import check_cases, check_script, threshold_missed
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.gate import BASE_POLICY, Ruling, inherited, rule
+from agent_eval_action.comparison.groups import break_down
 from agent_eval_action.comparison.links import experiment_url
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.rows import CaseChanges
@@ -23,6 +24,7 @@ from agent_eval_action.summary import BaselineInfo, ExperimentSummary, Status, S
 from agent_eval_action.views.numbers import count
 
 SUMMARY_FORMAT = 1
+LANGFUSE_ID_PREFIX = "langfuse-"
 
 
 def summarize(
@@ -147,8 +149,9 @@ def _fill(
         shared=pair.shared,
         regressed=summary.newly_failing or cases.having("worse"),
         metrics=ruling.metrics,
-        group_by=policy.group_by,
     )
+    if run.case_text:
+        summary.explanation.groups = break_down(pair, ruling.metrics, policy.group_by)
 
 
 def _script_findings(run: Run, summaries: dict[str, ExperimentSummary]) -> Iterator[tuple[str, Finding]]:
@@ -180,6 +183,10 @@ def _baseline_findings(
         if gone := [name for name in baseline.experiments if name not in matched]:
             text = f"This run lacks {count(len(gone), 'experiment')} that the baseline has"
             yield Finding("warning", f"{text}: {listed(gone)}.")
+        # These are about what was read. A stored run's warnings are about its own job, which is past.
+        if baseline.id.startswith(LANGFUSE_ID_PREFIX):
+            for script in baseline.scripts.values():
+                yield from (Finding("warning", f"In the baseline: {text}") for text in script.warnings)
 
 
 def _policy_findings(

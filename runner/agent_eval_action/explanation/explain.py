@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from agent_eval_action.explanation.attribution import attribute, usage_finding
 from agent_eval_action.explanation.differences import differences
-from agent_eval_action.explanation.groups import break_down
 from agent_eval_action.explanation.ledger import Ledger
 from agent_eval_action.explanation.patterns import Pairs, behaviour_findings
 from agent_eval_action.record.model import USAGE_METRICS, Experiment, Run, Trial
@@ -20,21 +19,17 @@ def explain(
     run: Run,
     experiment: Experiment,
     baseline: Run | None,
-    baseline_experiment: Experiment | None,
+    earlier: Experiment | None,
     *,
     shared: list[str],
     regressed: list[str],
     metrics: dict[str, Metric],
-    group_by: str | None,
 ) -> Explanation:
     """`shared` and `regressed` are case ids. `metrics` say which changes are beyond noise."""
-    earlier = baseline_experiment if shared else None
-    cases = [experiment.cases[case] for case in shared] if earlier else list(experiment.cases.values())
-    explanation = Explanation(groups=break_down(cases, earlier, metrics, group_by) if run.case_text else [])
-    if baseline and baseline_experiment:
-        explanation.differences = differences(run, experiment, baseline, baseline_experiment)
-    if earlier is None:
-        return explanation
+    if not (baseline and earlier):
+        return Explanation()
+    explanation = Explanation(differences=differences(run, experiment, baseline, earlier))
+    cases = [experiment.cases[case] for case in shared]
     # A crashed trial's steps end early, which would read as dropped calls.
     pairs = _keep(
         {case.id: (earlier.cases[case.id].trials, case.trials) for case in cases},

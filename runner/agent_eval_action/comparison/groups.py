@@ -1,10 +1,12 @@
 """Scores broken down by a field of the cases' metadata."""
 
 from collections import Counter, defaultdict
-from statistics import fmean
+from collections.abc import Iterator
 
-from agent_eval_action.record.model import Case, Experiment, as_text
-from agent_eval_action.summary import Group, Metric
+from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.readings import mean
+from agent_eval_action.record.model import Case, as_text
+from agent_eval_action.summary import Direction, Group, Metric
 
 MAX_GROUPS = 50
 MAX_METRICS = 3
@@ -14,10 +16,9 @@ USUAL_FIELDS = ("category", "type", "topic", "intent", "language", "difficulty")
 NO_LABEL = "(none)"
 
 
-def break_down(
-    cases: list[Case], earlier: Experiment | None, metrics: dict[str, Metric], field: str | None
-) -> list[Group]:
-    """The first score and the gated ones that moved, by label. With `earlier`, all cases must be shared."""
+def break_down(pair: Pair, metrics: dict[str, Metric], field: str | None) -> list[Group]:
+    """The first score and the gated ones that moved, by label, over the shared cases if there are any."""
+    cases = [pair.after.cases[key] for key in pair.shared or pair.after.cases]
     scores = {name: metric for name, metric in metrics.items() if metric.kind == "score"}
     chosen = [
         name
@@ -35,28 +36,25 @@ def break_down(
         }:
             members[label or NO_LABEL].append(case.id)
     labels = sorted(members, key=lambda label: (-len(members[label]), label))[:MAX_GROUPS]
-    groups = []
-    for name in chosen:
-        before = _means([earlier.cases[case.id] for case in cases], name, None) if earlier else {}
-        after = _means(cases, name, None)
-        if earlier and scores[name].better and (seen := [*before.values(), *after.values()]):
-            after = _means(cases, name, min(seen) if scores[name].better == "higher" else max(seen))
-        for label in labels:
-            scored = [case for case in members[label] if case in after and (case in before or not before)]
-            value, baseline = (
-                fmean(s[case] for case in scored) if s and scored else None for s in (after, before)
-            )
-            groups.append(Group(field, label, name, len(scored), value, baseline))
-    return groups
+    labelled = {label: members[label] for label in labels}
+    return [group for name in chosen for group in _groups(pair, field, labelled, name, scores[name].better)]
 
 
-def _means(cases: list[Case], metric: str, crash_value: float | None) -> dict[str, float]:
-    means = {}
-    for case in cases:
-        values = [crash_value if trial.crashed else trial.numbers().get(metric) for trial in case.trials]
-        if known := [value for value in values if value is not None]:
-            means[case.id] = sum(known) / len(known)
-    return means
+def _groups(
+    pair: Pair, field: str, members: dict[str, list[str]], name: str, better: Direction | None
+) -> Iterator[Group]:
+    """Crashes count as they do for the whole metric."""
+    before, crashes = pair.before.by_case(name) if pair.shared else {}, pair.after.crashes
+    after = pair.counting_crashes(name, better) if before and better else pair.after.by_case(name)
+    for label, keys in members.items():
+        if not before:
+            values = [after[key] for key in keys if key in after]
+            yield Group(field, label, name, len(values), mean(values))
+            continue
+        paired = [key for key in keys if key in before and (key in after or key in crashes)]
+        unknown = better is None and any(key in crashes for key in paired)
+        value = None if unknown else mean([after[key] for key in paired])
+        yield Group(field, label, name, len(paired), value, mean([before[key] for key in paired]))
 
 
 def _usual_field(cases: list[Case]) -> str | None:
