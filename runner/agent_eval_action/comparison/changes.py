@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.readings import exceeds, loss
-from agent_eval_action.comparison.wording import listed
 from agent_eval_action.policy import MetricRule, Policy
 from agent_eval_action.summary import Metric
 from agent_eval_action.views import numbers
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed
 
 USAGE_TOLERANCE = "10%"
 

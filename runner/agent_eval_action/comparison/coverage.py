@@ -6,11 +6,11 @@ from agent_eval_action.comparison.changes import gates_on_baseline
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.readings import MAX_METRICS, read
-from agent_eval_action.comparison.wording import listed
 from agent_eval_action.errors import suggest
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.model import USAGE_METRICS, Experiment, Trial
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed
 
 
 def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.readings import exceeds
-from agent_eval_action.comparison.wording import cut, listed
 from agent_eval_action.record.model import Experiment, Failure, Regression, Script
 from agent_eval_action.summary import ROW_CHARACTERS, Crash, ExperimentSummary
 from agent_eval_action.views import numbers
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed, shortened
 
 MAX_CAUSES = 20
 MAX_MESSAGE = 1_000
 
 
 def describe(failure: Failure, limit: int = ROW_CHARACTERS) -> str:
-    return cut(f"{failure.name}: {failure.message}" if failure.message else failure.name, limit)
+    return shortened(f"{failure.name}: {failure.message}" if failure.message else failure.name, limit)
 
 
 def place(failure: Failure) -> str:
@@ -85,7 +85,7 @@ def threshold_missed(regression: Regression) -> Finding:
     )
     figures = ", ".join(filter(None, parts))
     text = f"The script raised `{regression.name}`" + (f" ({figures})" if figures else "")
-    message = cut(regression.message.strip(), MAX_MESSAGE)
+    message = shortened(regression.message.strip(), MAX_MESSAGE)
     return Finding("threshold", f"{text}: {message}" if message else f"{text}.", metric)
 
 

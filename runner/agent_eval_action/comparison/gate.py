@@ -10,10 +10,10 @@ from agent_eval_action.comparison.limits import check_limits
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.suspects import BASE_PASSES, find_flips
-from agent_eval_action.comparison.wording import listed
 from agent_eval_action.policy import Policy
 from agent_eval_action.summary import Metric, Suspect
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed
 
 BASE_POLICY = "Under the base branch's policy: "
 APPROVED = "Against the approved baseline: "

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from agent_eval_action.comparison.findings import Finding
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.readings import exceeds, loss, mean
-from agent_eval_action.comparison.wording import listed
 from agent_eval_action.policy import MetricRule, Policy
 from agent_eval_action.record.model import Trial
 from agent_eval_action.summary import Direction, Metric
 from agent_eval_action.views import numbers
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed
 
 BREACH: dict[Direction, str] = {"higher": "below the floor of", "lower": "above the ceiling of"}
 

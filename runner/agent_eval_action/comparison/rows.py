@@ -10,10 +10,10 @@ from agent_eval_action.comparison.failures import describe, place
 from agent_eval_action.comparison.links import trace_url
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.readings import Readings, Row, exceeds, loss, read
-from agent_eval_action.comparison.wording import cut
 from agent_eval_action.explanation.diff import diff_steps
 from agent_eval_action.record.model import Case, Run, Trial, as_text
 from agent_eval_action.summary import MAX_ROWS, ROW_CHARACTERS, CaseRow, Change, Direction, Metric
+from agent_eval_action.views.text import shortened
 
 ORDER = {change: rank for rank, change in enumerate(get_args(Change))}
 
@@ -120,7 +120,7 @@ class CaseChanges:
 
 
 def _text(value: object) -> str:
-    return cut(as_text(value), ROW_CHARACTERS)
+    return shortened(as_text(value), ROW_CHARACTERS)
 
 
 def _scores(readings: Readings, key: str, trial: Trial) -> dict[str, float | str]:

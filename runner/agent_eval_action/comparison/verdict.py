@@ -15,13 +15,13 @@ from agent_eval_action.comparison.groups import break_down
 from agent_eval_action.comparison.links import experiment_url
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.rows import CaseChanges
-from agent_eval_action.comparison.wording import listed
 from agent_eval_action.explanation.explain import explain
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.approved import ID_PREFIX, UNDATED
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo, ExperimentSummary, Status, Summary
 from agent_eval_action.views.numbers import count
+from agent_eval_action.views.text import listed
 
 SUMMARY_FORMAT = 1
 LANGFUSE_ID_PREFIX = "langfuse-"

@@ -9,6 +9,7 @@ import msgspec
 
 from agent_eval_action.record.model import Step
 from agent_eval_action.summary import Edit
+from agent_eval_action.views.text import shortened
 
 DETAIL_CHARACTERS = 160
 ABSENT = "absent"
@@ -113,4 +114,4 @@ def _edit(old: Step | None, new: Step, *, moved: bool, again: bool) -> Edit:
 
 
 def _cut(text: str | None) -> str:
-    return f"{text[: DETAIL_CHARACTERS - 1]}…" if text and len(text) > DETAIL_CHARACTERS else text or ""
+    return shortened(text or "", DETAIL_CHARACTERS)

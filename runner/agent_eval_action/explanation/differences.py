@@ -1,8 +1,8 @@
 """What else differs between two runs. A fact that either side did not record is left out."""
 
 from agent_eval_action.record.model import Dataset, Experiment, Run, as_text
+from agent_eval_action.views.text import listed
 
-MAX_NAMES = 5
 VALUE_CHARACTERS = 60
 
 
@@ -11,7 +11,7 @@ def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experi
     old, new = ({key: case.digest for key, case in one.cases.items()} for one in (earlier, experiment))
     before, after = _facts(baseline, earlier, old != new), _facts(run, experiment, old != new)
     found = [
-        f"{subject}: {_names(before[subject])} → {_names(now)}."
+        f"{subject}: {listed(sorted(before[subject]))} → {listed(sorted(now))}."
         for subject, now in after.items()
         if now and before.get(subject) and before[subject] != now
     ]
@@ -41,8 +41,3 @@ def _facts(run: Run, experiment: Experiment, versioned: bool) -> dict[str, set[s
 
 def _dataset(dataset: Dataset, versioned: bool) -> str:
     return f"{dataset.name}@{dataset.version}" if versioned and dataset.version else dataset.name
-
-
-def _names(names: set[str]) -> str:
-    shown = ", ".join(f"`{name}`" for name in sorted(names)[:MAX_NAMES])
-    return f"{shown} and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else shown

@@ -2,7 +2,6 @@
 
 from matplotlib.colors import LinearSegmentedColormap
 
-from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.concordance import MAX_LEVELS, Concordance, concordance, describe, disagreeing
@@ -20,6 +19,7 @@ from agent_eval_action.kit.markup import (
 )
 from agent_eval_action.kit.ratings import Ratings
 from agent_eval_action.views import numbers, wording
+from agent_eval_action.views.text import shortened
 
 FEW_PAIRS = 30
 GRADES = (("✕ Weak agreement", "bad"), ("⚠ Moderate agreement", "warn"), ("✓ Strong agreement", "good"))
@@ -182,13 +182,13 @@ def disagreements(ratings: Ratings, limit: int = 15) -> Section:
     cards = []
     for number, row in enumerate(differing.head(limit).to_dict("records")):
         given = ", ".join(f"{name} {charts.level(row[column])}" for name, column in ratings.sides.items())
-        case = cut(row["case"], 80) + (f", trial {row['trial'] + 1}" if row["trial"] else "")
+        case = shortened(row["case"], 80) + (f", trial {row['trial'] + 1}" if row["trial"] else "")
         texts = {
             "Input": row["input"],
             "Output": row["output"],
             f"Reason of {ratings.names[0]}": row["reason"],
         }
-        shown = columns(*((title, quoted(cut(text, 2000))) for title, text in texts.items() if text))
+        shown = columns(*((title, quoted(shortened(text, 2000))) for title, text in texts.items() if text))
         cards.append(
             fold(tag("b", case) + f" {given}", shown or note("No text was stored."), unfolded=number < 3)
         )

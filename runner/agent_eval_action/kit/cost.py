@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts, frames, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
@@ -13,6 +12,7 @@ from agent_eval_action.kit.spending import Bill
 from agent_eval_action.record.model import USAGE_METRICS, as_text
 from agent_eval_action.views import numbers
 from agent_eval_action.views.tables import LABELS
+from agent_eval_action.views.text import shortened
 
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
 
@@ -24,7 +24,7 @@ def overview(bills: Sequence[Bill]) -> Section:
         (
             *(
                 bill.label,
-                cut(", ".join(bill.models), 80),
+                shortened(", ".join(bill.models), 80),
                 f"{bill.summary.scored:,} of {bill.summary.cases:,}",
             ),
             numbers.number(bill.mean(score)) if score else "",
@@ -155,9 +155,9 @@ def outliers(bills: Sequence[Bill], limit: int = 10) -> Section:
             top = means.nlargest(limit, metric)
             rows = [
                 (
-                    cut(case, 80),
+                    shortened(case, 80),
                     *(numbers.value(name, top[name][case]) for name in shown),
-                    cut(as_text(bill.experiment.cases[case].input), 70),
+                    shortened(as_text(bill.experiment.cases[case].input), 70),
                 )
                 for case in top.index
             ]

@@ -7,7 +7,6 @@ import msgspec
 from markupsafe import Markup
 
 from agent_eval_action.comparison.links import trace_url
-from agent_eval_action.comparison.wording import cut
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.explanation.diff import diff_steps
 from agent_eval_action.kit.api import compare
@@ -29,6 +28,7 @@ from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.kit.step_tree import step_tree, timeline
 from agent_eval_action.record.model import Case, Experiment, Score, Trial, as_text
 from agent_eval_action.views import numbers
+from agent_eval_action.views.text import shortened
 
 TEXT_CHARACTERS = 10_000
 MAX_ROWS = 100
@@ -106,7 +106,7 @@ def overview(found: Sequence[Appearance]) -> Section:
     given = {"Input": first.case.input, "Expected": first.case.expected}
     edited = len({one.case.digest for one in found} - {None}) > 1
     return Section(
-        tag("h1", f"Case {cut(first.case.id, 120)}"),
+        tag("h1", f"Case {shortened(first.case.id, 120)}"),
         note(f"Experiment `{first.experiment.name}`, in {', '.join(f'`{one.run.label}`' for one in found)}."),
         None if first.run.record.case_text else note("Case text was withheld from this run."),
         note("The input or expected output differs between the runs. This is the first run's.")
@@ -185,7 +185,9 @@ def _scores(trial: Trial) -> Markup:
 
 
 def _reason(score: Score) -> str:
-    text = cut(f"{as_text(score.value) if score.kind == 'text' else ''} {score.comment or ''}".strip(), 2_000)
+    text = shortened(
+        f"{as_text(score.value) if score.kind == 'text' else ''} {score.comment or ''}".strip(), 2_000
+    )
     return sentence(text) if score.source == "check" else text
 
 
@@ -193,5 +195,5 @@ def _text(value: object) -> Markup:
     if value is None:
         return tag("span", "none stored", style="quiet")
     if isinstance(value, dict | list):
-        return quoted(cut(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
-    return quoted(cut(as_text(value), TEXT_CHARACTERS))
+        return quoted(shortened(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
+    return quoted(shortened(as_text(value), TEXT_CHARACTERS))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from agent_eval_action.comparison.wording import cut
 from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.markup import NOTHING, badge, columns, fold, left_out, quoted, tag
 from agent_eval_action.record.model import Step
 from agent_eval_action.views import numbers
+from agent_eval_action.views.text import shortened
 
 MAX_STEPS = 150
 MAX_BARS = 40
@@ -57,11 +57,11 @@ def _step(step: Step) -> Markup:
         else None,
         None if step.cost_usd is None else numbers.money(step.cost_usd),
     ]
-    title = [tag("b", cut(step.name, 80)), tag("span", " · ".join(filter(None, facts)), style="quiet")]
+    title = [tag("b", shortened(step.name, 80)), tag("span", " · ".join(filter(None, facts)), style="quiet")]
     texts = {"Input": step.input, "Output": step.output, "Error": step.error}
     return fold(
         Markup(" ").join([*title, badge("failed", "bad") if step.error else NOTHING]),
-        columns(*((name, quoted(cut(text, STEP_CHARACTERS))) for name, text in texts.items() if text))
+        columns(*((name, quoted(shortened(text, STEP_CHARACTERS))) for name, text in texts.items() if text))
         or tag("span", "No text was stored for this step.", style="quiet"),
     )
 

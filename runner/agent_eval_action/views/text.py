@@ -1,6 +1,8 @@
 """Anyone's text, made safe to print: nothing in it can drive a terminal or a CI runner."""
 
 import re
+from collections.abc import Collection
+from itertools import islice
 
 # Colour codes, control characters, marks that reverse the reading order, and what is no character.
 _UNPRINTABLE = re.compile(
@@ -35,6 +37,12 @@ def without_commands(page: str) -> str:
 def quoted(name: str, limit: int = 80) -> str:
     """A name for a sentence, where names stand between backticks."""
     return "`{}`".format(one_line(name, limit).replace("`", "'") or "?")
+
+
+def listed(names: Collection[str], most: int = 5, limit: int = 100) -> str:
+    """`a`, `b`, `c` and 12 more"""
+    shown = ", ".join(quoted(name, limit) for name in islice(names, most))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def _printable(text: str) -> str:

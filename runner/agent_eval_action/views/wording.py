@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from agent_eval_action.summary import Crash, ExperimentSummary, Status, Summary, Suspect
 from agent_eval_action.views import numbers
 from agent_eval_action.views.numbers import count
-from agent_eval_action.views.text import last_lines, one_line, quoted
+from agent_eval_action.views.text import last_lines, listed, one_line, quoted
 
 MAX_NAMES = 8
 MAX_CATEGORIES = 5
@@ -50,8 +50,7 @@ def sentence(text: str) -> str:
 
 
 def names(items: list[str], most: int = MAX_NAMES) -> str:
-    shown = ", ".join(quoted(item, 40) for item in items[:most])
-    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+    return listed(items, most, limit=40)
 
 
 def scope(experiment: ExperimentSummary) -> str:
