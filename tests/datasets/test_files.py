@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent_eval_action.datasets import tables
 from agent_eval_action.datasets.files import is_dataset_file, read_dataset
-from agent_eval_action.datasets.tables import read_rows
+from agent_eval_action.datasets.tables import placed_rows
 from agent_eval_action.datasets.writing import write_dataset
 from agent_eval_action.errors import UserError
 from agent_eval_action.record.model import digest
@@ -113,12 +113,12 @@ def test_repeats_are_kept_and_a_scripts_own_expect_passes_through():
     assert read("c.csv", "input,expect\nx,refusal\n")[0]["metadata"] == {"expect": "refusal"}
 
 
-def test_read_rows_takes_any_table():
-    assert read_rows(saved("l.csv", "Labels by the team\n\nCase ID;Good\n007;yes\n8;\n")) == [
-        {"case_id": "007", "good": "yes"},
-        {"case_id": "8"},
+def test_any_table_is_read_with_the_places_of_its_rows():
+    assert placed_rows(saved("l.csv", "Labels by the team\n\nCase ID;Good\n007;yes\n8;\n"), ["case_id"]) == [
+        ("row 4", {"case_id": "007", "good": "yes"}),
+        ("row 5", {"case_id": "8"}),
     ]
-    assert read_rows(saved("l.csv", "Title\nx,y\n1,2\n")) == [{"x": "1", "y": "2"}]
+    assert placed_rows(saved("l.csv", "Title\nx,y\n1,2\n"), ["id"]) == [("row 3", {"x": "1", "y": "2"})]
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

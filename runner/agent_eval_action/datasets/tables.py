@@ -18,21 +18,16 @@ YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (*SPREADSHEET_SUFFIXES, ".json", *LINES_SUFFIXES, *YAML_SUFFIXES)
 # A file may hold its rows under one of these keys, beside a title or YAML anchors.
 LIST_KEYS = ("cases", "items", "data", "rows", "examples", "tests")
-ID_COLUMNS = ("id", "case", "case_id")
 
 Row = dict[str, Any]
 
 
-def read_rows(path: Path, known: Collection[str] = ID_COLUMNS) -> list[Row]:
-    """The rows of a table. In a spreadsheet every value is text, and a blank cell is left out.
-
-    `known` holds column names to expect, in snake case. They tell a spreadsheet's header from a title.
-    """
-    return [row for _, row in placed_rows(path, known)]
-
-
 def placed_rows(path: Path, known: Collection[str]) -> list[tuple[str, Row]]:
-    """Rows with where a person finds each, such as "row 3" or "line 12"."""
+    """Rows with where a person finds each, such as "row 3" or "line 12".
+
+    In a spreadsheet every value is text, and a blank cell is left out. `known` holds column names to
+    expect, in snake case. They tell a spreadsheet's header from a title.
+    """
     text = _read_text(path)
     rows: list[tuple[str, Row]] = []
     try:

@@ -10,13 +10,14 @@ from statistics import fmean
 import pandas as pd
 
 from agent_eval_action.datasets.names import snake_case
-from agent_eval_action.datasets.tables import ID_COLUMNS, placed_rows
+from agent_eval_action.datasets.tables import placed_rows
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.record.model import Experiment, as_text
 
 Answer = tuple[str, int]  # case and trial
 Given = dict[Answer, list[float | str]]  # several raters may rate one answer
+ID_COLUMNS = ("id", "case", "case_id")
 TRUTHS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 BLANKS = ("", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null")
 # A decimal comma, unless it could as well part thousands.
