@@ -145,3 +145,8 @@ def test_the_api_gives_tidy_frames_and_the_gates_verdict():
     accuracy = result.metrics.set_index("metric").loc["accuracy"]
     assert (result.status, accuracy.verdict, accuracy.delta) == ("regression", "worse", -0.5)
     assert accuracy.low < -0.5 < accuracy.high
+
+
+def test_the_table_says_where_it_differs_from_the_mean_of_the_scored_cases():
+    (experiment,) = summarize(agent_run(crashing=2), agent_run(), GATE).experiments
+    assert "a crash counts as the worst score" in report.metrics_table(experiment)

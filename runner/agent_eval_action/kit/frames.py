@@ -1,11 +1,10 @@
 """Runs and summaries as tidy DataFrames. Unknown is NaN, never zero."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 
 import pandas as pd
 
+from agent_eval_action.comparison.readings import Readings
 from agent_eval_action.record.model import USAGE_METRICS, Case, Experiment, Run, Trial, as_text
 from agent_eval_action.summary import Summary
 
@@ -67,16 +66,9 @@ def steps(run: Run) -> pd.DataFrame:
 
 def case_means(experiment: Experiment) -> pd.DataFrame:
     """A row for each case and a column for each metric: the mean over the trials that did not crash."""
-    means = {}
-    for case in experiment.cases.values():
-        found = defaultdict(list)
-        for trial in case.trials:
-            usage = {name: getattr(trial, name) for name in USAGE_METRICS}
-            for name, value in (usage | trial.numbers()).items():
-                if value is not None and not trial.crashed:
-                    found[name].append(value)
-        means[case.id] = {name: fmean(values) for name, values in found.items()}
-    return pd.DataFrame(list(means.values()), index=pd.Index(list(means), name="case"), dtype=float)
+    means = Readings(experiment).means
+    rows = [means.get(case, {}) for case in experiment.cases]
+    return pd.DataFrame(rows, index=pd.Index(list(experiment.cases), name="case"), dtype=float)
 
 
 def metrics(summary: Summary) -> pd.DataFrame:

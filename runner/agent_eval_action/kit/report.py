@@ -125,7 +125,7 @@ def _shared_table(shared: Table, labels: int) -> Markup:
         row[-1] = row[-1] and badge(row[-1], tone)
     align = "l" * labels + "r" * (len(shared.header) - labels - bool(shared.tones))
     header = list(map(sentence, shared.header))
-    return table(header, rows, align) + left_out(len(shared.rows), MAX_ROWS, "row")
+    return table(header, rows, align) + left_out(len(shared.rows), MAX_ROWS, "row") + note(shared.note)
 
 
 def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
