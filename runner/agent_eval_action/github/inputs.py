@@ -11,6 +11,7 @@ from agent_eval_action.execution.launcher import BASE_URL_NAMES
 from agent_eval_action.github.context import variable
 from agent_eval_action.github.job import annotate
 from agent_eval_action.github.keys import chosen_key, default_key
+from agent_eval_action.pipeline.request import parse_shard
 
 PREFIX = "AGENT_EVAL_INPUT_"
 LANGFUSE_CLOUD = "https://cloud.langfuse.com"
@@ -61,10 +62,9 @@ class Inputs:
     def shard(self) -> tuple[int, int] | None:
         if not (value := self.text("shard")):
             return None
-        match = re.fullmatch(r"([0-9]{1,6}) */ *([0-9]{1,6})", value)
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
+        if not (shard := parse_shard(value)):
             raise self._invalid("shard", "I/N with I from 1 to N, such as 2/4")
-        return int(match[1]), int(match[2])
+        return shard
 
     def notebook(self) -> bool | Path:
         value = self.text("notebook") or "true"

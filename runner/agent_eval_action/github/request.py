@@ -9,6 +9,7 @@ from agent_eval_action.github.context import Context
 from agent_eval_action.github.inputs import Inputs
 from agent_eval_action.github.sdk import ensure_python_sdk, job_python
 from agent_eval_action.github.target import fetch_base, find_target
+from agent_eval_action.pipeline.baseline import is_brief_enough
 from agent_eval_action.pipeline.request import Baseline, Request
 from agent_eval_action.policy import load_policy
 from agent_eval_action.record.file import RUN_FILE
@@ -48,8 +49,7 @@ def _add_base(request: Request, inputs: Inputs, context: Context, key: str) -> N
     def from_artifacts() -> Baseline:
         from agent_eval_action.github.baseline import find_baseline
 
-        policy = load_policy(request.config)
-        return find_baseline(context, key, target, brief=not (policy.checks or policy.judges))
+        return find_baseline(context, key, target, brief=is_brief_enough(load_policy(request.config)))
 
     def accepted() -> bool:
         from agent_eval_action.github.label import is_accepted
