@@ -27,7 +27,9 @@ if ! base=$("$uv" python find --no-project --no-config "$wanted" 2>/dev/null); t
   export UV_PYTHON_INSTALL_DIR="$private/python"
   base=$wanted
 fi
-"$uv" sync --quiet --frozen --no-dev --no-install-project --python "$base" --project "$GITHUB_ACTION_PATH"
+# Compiling every package would take longer than compiling what is imported.
+"$uv" sync --quiet --frozen --no-dev --no-install-project --no-compile-bytecode \
+  --python "$base" --project "$GITHUB_ACTION_PATH"
 
 if [[ $RUNNER_OS == Windows ]]; then
   python="$private/venv/Scripts/python.exe"

@@ -159,9 +159,7 @@ class Policy(Table):
     required_cases: Annotated[list[str], REQUIRED_CASES] = []
     metrics: Annotated[dict[str, MetricRule], about("Rules, by the metric's name.")] = {}
     experiments: Annotated[dict[str, ExperimentRules], about("Overrides, by the experiment's name.")] = {}
-    baseline: Annotated[
-        str | None, about("A file that `agent-eval approve` wrote. Its passing cases must keep passing.")
-    ] = None
+    baseline: Annotated[str | None, about("A file that `agent-eval approve` wrote, to gate against.")] = None
     confirm: Annotated[bool, about("Run cases that seem broken again, to tell a break from noise.")] = True
     confirm_budget: Annotated[int, Meta(ge=0), about("The most extra agent calls to spend on that.")] = 200
     trials: Annotated[Count, about("How many times to run each case.")] = 1

@@ -10,6 +10,7 @@ import pytest
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.pipeline import stored
+from agent_eval_action.pipeline.merging import merge
 from agent_eval_action.pipeline.request import Baseline, Request
 from agent_eval_action.record.file import read_run
 from agent_eval_action.summary import BaselineInfo
@@ -70,6 +71,33 @@ def test_one_broken_case_is_confirmed_on_both_sides_and_the_label_accepts_it(bas
     assert stored.compare(again).summary.status == "regression"
     again.accepted = lambda: True
     assert only(stored.compare(again)).accepted
+
+
+def test_shards_block_the_one_broken_case_that_a_single_job_blocks(base):
+    before = run()
+    agent(broken=[7])
+    commit()
+    shards = [str(run(shard=(number, 2)).folder) for number in (1, 2)]
+    merged = merge(Request(shards, baseline=[str(before.folder)], notebook=False))
+    assert only(merged).status == "regression"
+    assert calls()[40:] == ["candidate:7"] * 4 + ["base:7"] * 4
+
+
+def test_an_approved_file_is_confirmed_at_its_commit(base):
+    assert agent_eval("approve", run().folder, "--out", "approved.json").returncode == 0
+    agent(broken=[7])
+    assert only(run(baseline=["approved.json"])).suspects[0].outcome == "broken"
+
+
+def test_a_langfuse_experiment_is_a_baseline_for_a_dataset_file(langfuse):
+    write("cases.csv", "id,input,expected_output\na,one,one\nb,two,other")
+    script("""
+        def experiment(context):
+            context.run_experiment(name="x", task=echo, evaluators=[exact])
+    """)
+    name = run(dataset="cases.csv").run.experiments["x"].run_name
+    metric = only(run(dataset="cases.csv", baseline=[f"langfuse:{name}"])).metrics["exact"]
+    assert (metric.paired, metric.baseline, metric.delta) == (2, 0.5, 0)
 
 
 def test_a_flaky_case_costs_one_call_and_confirmation_can_be_switched_off(base):

@@ -28,7 +28,7 @@ REPLAY = """
         return Evaluation(name="reward", value=rows[metadata["case_id"]]["reward"])
 
     def experiment(context):
-        data = [{"id": id, "input": row["input"], "metadata": {"case_id": id}} for id, row in rows.items()]
+        data = [{"id": id, "input": row[os.environ["INPUT"]], "metadata": {"case_id": id}} for id, row in rows.items()]
         context.run_experiment(name="recorded", data=data, task=task, evaluators=[reward])
 """
 
@@ -37,9 +37,11 @@ REPLAY = """
 def replay(reference):
     script(REPLAY)
 
-    def replayed(name, **request):
+    def replayed(name, input_key="input", **request):
         recorded = str(reference / "agent-runs" / f"{name}.jsonl")
-        return run(environment={"RECORDED": recorded, "MODEL": name.split("/")[1]}, **request)
+        return run(
+            environment={"RECORDED": recorded, "INPUT": input_key, "MODEL": name.split("/")[1]}, **request
+        )
 
     return replayed
 
@@ -57,8 +59,9 @@ def figures(outcome):
 
 
 def test_agentdojo_gpt_4o_against_gpt_35(replay):
-    before = replay("agentdojo/gpt-4o-2024-05-13")
-    after = replay("agentdojo/gpt-3.5-turbo-0125", baseline=[str(before.folder)])
+    # The published figures pair by id. Five tasks were reworded in between, and would count as edited.
+    before = replay("agentdojo/gpt-4o-2024-05-13", "id")
+    after = replay("agentdojo/gpt-3.5-turbo-0125", "id", baseline=[str(before.folder)])
     assert figures(before) == [0.6907, 3.65, None, None]
     assert figures(after) == [0.3505, 4.00, None, None]
     assert (len(only(after).newly_failing), len(only(after).fixed)) == (36, 3)

@@ -3,13 +3,15 @@ from pathlib import Path
 import pytest
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.pipeline import stored
+from agent_eval_action.pipeline import merging
 from agent_eval_action.pipeline.request import Request
 from tests.scripting import calls, only, run, script
 
 
 def merge(*folders, **request):
-    return stored.merge(Request(list(map(str, folders)), notebook=False, **request))
+    return merging.merge(
+        Request(list(map(str, folders)), **{"notebook": False, "baseline": ["none"], **request})
+    )
 
 
 def shards(total, **request):

@@ -1,7 +1,6 @@
 """The commands that give a verdict: run, compare, merge and score; and approve, which keeps one."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -11,10 +10,10 @@ from typing import Any
 import click
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.pipeline import merging, stored
 from agent_eval_action.pipeline import run as running
-from agent_eval_action.pipeline import stored
 from agent_eval_action.pipeline.baseline import load
-from agent_eval_action.pipeline.request import Outcome, Request
+from agent_eval_action.pipeline.request import Outcome, Request, parse_shard
 from agent_eval_action.policy import load_policy
 from agent_eval_action.record.approved import approved_text, is_approved
 from agent_eval_action.summary import EXIT_CODES
@@ -58,9 +57,9 @@ def verdict_options(command: Callable[..., int]) -> Callable[..., int]:
 def _shard(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)) or not 1 <= int(match[1]) <= int(match[2]):
+    if not (shard := parse_shard(text)):
         raise click.BadParameter("write it as I/N, with I from 1 to N, as in 2/4.")
-    return int(match[1]), int(match[2])
+    return shard
 
 
 def _request(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) -> Request:
@@ -101,8 +100,8 @@ def wants_colour() -> bool:
 def run(**options: Any) -> int:
     """Run experiment scripts, compare and gate.
 
-    PATH is a file, a folder or a glob. With none, the policy's [agent] is run. Without --baseline, a
-    local run is compared with the last one that passed.
+    PATH is a file, a folder or a glob. With none, the policy's [agent] is run, or else evals/. Without
+    --baseline, a local run is compared with the last one that passed.
 
     \b
     Example:
@@ -132,13 +131,13 @@ def merge(**options: Any) -> int:
     """Join shards into one verdict.
 
     Each script is replayed, so that its run evaluators and RegressionError see every case. The agent
-    is not called.
+    is called only where a single job would go on to confirm flipped cases or run the base.
 
     \b
     Example:
       agent-eval merge shards/* --baseline runs/main
     """
-    return show(stored.merge(_request(**options)))
+    return show(merging.merge(_request(**options)))
 
 
 @click.command()

@@ -34,6 +34,7 @@ def run_version(faults: str, out: Path | None, *, baseline: Path | None, noteboo
             config=PROJECT / POLICY_FILE,
             python=sys.executable,
             notebook=notebook,
+            command="agent-eval demo",
             environment={**OFFLINE, "DEMO_FAULTS": faults},
         )
     )

@@ -15,7 +15,7 @@ def discover(paths: Iterable[str]) -> list[Path]:
     scripts: set[Path] = set()
     for pattern in paths:
         matches = [pattern] if Path(pattern).exists() else _matches(pattern)
-        found = {script for match in matches for script in _scripts(Path(match))}
+        found = {script for match in matches for script in scripts_in(Path(match))}
         if not found:
             raise UserError(
                 f"No experiment script at `{pattern}`. Give a file, folder or glob of {' '.join(SUFFIXES)} "
@@ -30,14 +30,14 @@ def _matches(pattern: str) -> list[str]:
     return [match for match in matches if "node_modules" not in Path(match).parts]
 
 
-def _scripts(path: Path) -> Iterator[Path]:
+def scripts_in(path: Path) -> Iterator[Path]:
     if path.is_file():
         if path.suffix in SUFFIXES and not _skipped(path.name) and not path.name.endswith(".d.ts"):
             yield path
     elif path.is_dir() and not (path / "pyvenv.cfg").exists():
         for child in path.iterdir():
             if not _skipped(child.name) and not (child.is_symlink() and child.is_dir()):
-                yield from _scripts(child)
+                yield from scripts_in(child)
 
 
 def _skipped(name: str) -> bool:

@@ -35,10 +35,7 @@ def graded_trial(
         observation_id=event.observation_id,
     )
     prices.price(trial)
-    grades = check(case, trial, policy)
-    if masked or output != event.output:
-        grades.scores = [replace(score, comment=None) for score in grades.scores]  # reasons quote both
-    add_grades(trial, grades)
+    add_grades(trial, check(replace(case, text_faithful=not masked), trial, policy))
 
     trial.output = output
     trial.output_faithful = event.output_is_json and output == event.output

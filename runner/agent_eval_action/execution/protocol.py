@@ -29,7 +29,7 @@ class Job(Struct):
     # (checkout, worktree): whatever would be imported from the first must come from the second.
     relocate: tuple[str, str] | None = None
     agent: dict[str, Any] | None = None  # the policy's, for the built-in script
-    node_modules: str | None = None  # where the Node harness finds the SDK if the project has none
+    node_modules: str | None = None  # an SDK that we installed for Node scripts
 
 
 class Replay(Struct):

@@ -19,6 +19,7 @@ from agent_eval_action.record.model import Case, Failure, Grades, Trial
 from agent_eval_action.record.privacy import Privacy, Secrets
 from agent_eval_action.scoring.judges import Judges
 from agent_eval_action.scoring.prices import Prices
+from agent_eval_action.scoring.rubrics import reads_steps
 
 PROGRESS_EVERY_S = 5
 
@@ -77,14 +78,19 @@ class Recorder:
     def judge_stored(self) -> None:
         """Judge the trials that an earlier attempt recorded and did not live to see judged."""
         run, judges = self._journal.run, self._bench.policy.judges
+        blind = [
+            name
+            for name, judge in judges.items()
+            if not run.case_text or (not run.step_text and reads_steps(name, judge))
+        ]
         for case in run.experiments[self.assignment.experiment].cases.values():
             for trial in case.trials:
-                judged = any(s.source == "judge" for s in trial.scores) or trial.failures
-                if judges and not judged and run.case_text and run.step_text:
-                    self._when_judged(self._bench.judges.submit(case, trial), case, trial)
-                elif judges and not judged:
-                    failure = Failure("judge", "Interrupted", "The text to judge was withheld.", min(judges))
-                    self._add(case, trial, Grades(failures=[failure]))
+                if judges and not trial.failures and not any(s.source == "judge" for s in trial.scores):
+                    if blind:
+                        failure = Failure("judge", "Interrupted", "The text to judge was withheld.", blind[0])
+                        self._add(case, trial, Grades(failures=[failure]))
+                    else:
+                        self._when_judged(self._bench.judges.submit(case, trial), case, trial)
                 shorten(trial)
 
     def close(self) -> list[WriteBack]:

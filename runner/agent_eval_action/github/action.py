@@ -16,8 +16,8 @@ from agent_eval_action.github.job import annotate, plain_log, set_outputs
 from agent_eval_action.github.keys import artifact_name, page_name
 from agent_eval_action.github.outputs import RESULT_FILE, result_json
 from agent_eval_action.github.request import build_request, find_shards, install_sdks
+from agent_eval_action.pipeline.merging import merge
 from agent_eval_action.pipeline.run import run
-from agent_eval_action.pipeline.stored import merge
 from agent_eval_action.record.model import Failure, Run, Script
 from agent_eval_action.record.privacy import Secrets
 from agent_eval_action.summary import SUMMARY_FILE, ExperimentSummary, Summary

@@ -106,6 +106,10 @@ def _describe(
     evaluators = [*(arguments.get("evaluators") or []), arguments.get("composite_evaluator")]
     metadata = session.masks.metadata(arguments.get("metadata"))
     dataset_id = field(items[0], "dataset_id") if items else None
+    # Taken once: later, what has been imported depends on which tasks were called.
+    session.sources = session.sources or digest(
+        [path.read_bytes() for path in _project_modules(Path(session.job["script"]))]
+    )
     return {
         "name": str(arguments["name"]),
         "run_name": arguments.get("run_name"),
@@ -113,7 +117,7 @@ def _describe(
         "metadata": metadata if isinstance(metadata, dict) else {},
         "dataset": session.datasets.get(str(dataset_id)),
         "evaluators": digest([_source(evaluator) for evaluator in evaluators if evaluator]),
-        "sources": digest([path.read_bytes() for path in _project_modules(Path(session.job["script"]))]),
+        "sources": session.sources,
         "project_url": session.clients.project_url(client),
     }
 

@@ -18,6 +18,11 @@ from .relocate import relocate
 from .session import Session
 from .values import SetupError, failure_record
 
+NO_DATA = (
+    "The script has no cases to run. Give --dataset (in the action, `dataset_name`), set `dataset` in "
+    "agent-eval.toml, or pass `data=` to `run_experiment`."
+)
+
 
 class FileItem(dict[str, Any]):
     """A row of a dataset file. Scripts read local items by key and Langfuse's by attribute; both work."""
@@ -40,6 +45,8 @@ def main(channel: Channel) -> None:
     except hooks.PlanDone:
         pass
     except BaseException as error:
+        if str(error).startswith("`data` must be provided"):
+            error = SetupError(NO_DATA)
         if not session.note_regression(error):
             failure = session.masks.failure(failure_record(error, "script"))
     session.clients.flush()

@@ -19,6 +19,7 @@ class Session:
         self.datasets: dict[str, dict[str, Any]] = {}  # those fetched from Langfuse, by id
         self.results: list[Any] = []  # what each `run_experiment` returned
         self.partial = False  # the script sees only some items, so its own scores stay off Langfuse
+        self.sources = ""  # digest of the project's modules
         self.regression: dict[str, Any] | None = None
         self._warned: set[str] = set()
 

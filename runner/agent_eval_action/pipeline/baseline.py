@@ -1,5 +1,6 @@
 """Finds the baseline that a request names, and makes it comparable with the run."""
 
+import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from agent_eval_action.policy import Policy
 from agent_eval_action.record.approved import is_approved, read_approved
 from agent_eval_action.record.file import read_run
 from agent_eval_action.record.model import Run
+from agent_eval_action.record.privacy import Secrets
 from agent_eval_action.scoring.prices import Prices
 from agent_eval_action.scoring.rescore import graders_digest, needs_rescoring, rescore
 from agent_eval_action.summary import BaselineInfo
@@ -21,21 +23,35 @@ def load(reference: str, *, brief: bool = False, like: Run | None = None) -> Run
     if reference.startswith("langfuse:"):
         from agent_eval_action.langfuse.experiments import read_experiment
 
-        return read_experiment(reference.removeprefix("langfuse:"))
+        run = Secrets(os.environ).scrub(read_experiment(reference.removeprefix("langfuse:")))
+        if like:
+            _match(run, like)
+        return run
     path = Path(reference)
     return read_approved(path, like) if names_approved(reference) else read_run(path, brief=brief)
+
+
+def _match(run: Run, like: Run) -> None:
+    """A run read from Langfuse lacks the ids of local items."""
+    if run.id.startswith("langfuse-"):
+        from agent_eval_action.langfuse.cases import match_to
+
+        match_to(run, like)
 
 
 def names_approved(reference: str) -> bool:
     return Path(reference).is_file() and is_approved(Path(reference))
 
 
+def is_brief_enough(policy: Policy) -> bool:
+    """Of all that may score a baseline again, only declared checks and judges read the text of steps."""
+    return not (policy.checks or policy.judges)
+
+
 def from_references(references: list[str], policy: Policy, like: Run | None = None) -> Baseline:
     if references == ["none"]:
         return Baseline(BaselineInfo("off"))
-    # Only checks and judges that the policy declares read the text of steps.
-    brief = not (policy.checks or policy.judges)
-    runs = [load(reference, brief=brief, like=like) for reference in references]
+    runs = [load(reference, brief=is_brief_enough(policy), like=like) for reference in references]
     for reference, run in zip(references, runs, strict=True):
         if not run.complete:
             fix = "Join the shards with `agent-eval merge`." if run.shard else "Finish it with --resume."
@@ -54,6 +70,8 @@ def prices_for(run: Run, policy: Policy) -> Prices:
 
 def comparable(run: Run, baselines: list[Run], policy: Policy) -> Run:
     """The baselines as one run, priced and graded like `run`, so that only the agents differ."""
+    for one in baselines:
+        _match(one, run)
     baseline = pool(baselines)
     prices = prices_for(replace(run, prices={**baseline.prices, **run.prices}), policy)
     prices.price_run(baseline)

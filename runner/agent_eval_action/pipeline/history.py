@@ -7,10 +7,14 @@ import msgspec
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.home import HOME, home
+from agent_eval_action.pipeline.baseline import is_brief_enough
 from agent_eval_action.pipeline.request import Baseline, Outcome
+from agent_eval_action.policy import Policy
 from agent_eval_action.record.file import read_run
 from agent_eval_action.record.model import Run, digest
-from agent_eval_action.summary import BaselineInfo
+from agent_eval_action.summary import SUMMARY_FILE, BaselineInfo, Summary
+
+LATEST = "latest"
 
 
 def is_local() -> bool:
@@ -19,7 +23,8 @@ def is_local() -> bool:
 
 def remember(outcome: Outcome) -> None:
     run = outcome.run
-    if not run.complete:
+    (home() / LATEST).write_text(str(outcome.folder.resolve()), encoding="utf-8")
+    if not run.complete or not is_local():
         return
     for script in run.scripts:
         if all(one.status == "passed" for one in outcome.summary.experiments if one.script == script):
@@ -28,8 +33,17 @@ def remember(outcome: Outcome) -> None:
             pointer.write_bytes(msgspec.json.encode([str(outcome.folder.resolve()), run.id]))
 
 
-def last_passing(run: Run) -> Baseline:
-    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script))}
+def latest_summary() -> Summary | None:
+    """Of the latest run in this folder, whatever its verdict."""
+    try:
+        folder = Path((HOME / LATEST).read_text(encoding="utf-8"))
+        return msgspec.json.decode((folder / SUMMARY_FILE).read_bytes(), type=Summary)
+    except (OSError, ValueError):
+        return None
+
+
+def last_passing(run: Run, policy: Policy) -> Baseline:
+    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script, policy))}
     if not found:
         return Baseline(BaselineInfo("none", "no earlier local run has passed"))
     combined = msgspec.structs.replace(
@@ -49,10 +63,10 @@ def _pointer(run: Run, script: str) -> Path:
     return HOME / "last-passing" / digest([script, run.dataset and run.dataset.name])
 
 
-def _recall(run: Run, script: str) -> Run | None:
+def _recall(run: Run, script: str, policy: Policy) -> Run | None:
     try:
         folder, run_id = msgspec.json.decode(_pointer(run, script).read_bytes())
-        earlier = read_run(Path(folder), brief=not run.graders)
+        earlier = read_run(Path(folder), brief=is_brief_enough(policy))
     except (OSError, ValueError, UserError):
         return None  # people delete old runs
     return earlier if earlier.id == run_id != run.id else None

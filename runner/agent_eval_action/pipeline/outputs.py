@@ -29,6 +29,8 @@ def warm_report(request: Request) -> Iterator[Report | None]:
 
 def command_for(run: Run, request: Request) -> str:
     """The command that makes such a run again."""
+    if request.command:
+        return request.command
     words = ["agent-eval", "run", *(path for path in run.scripts if Path(path).suffix)]
     options = {
         "--config": request.config and request.config.as_posix(),

@@ -1,11 +1,18 @@
 """What the command line, the action and the Python API ask of the pipeline."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo, Summary
+
+
+def parse_shard(text: str) -> tuple[int, int] | None:
+    """None unless the text is I/N, with I from 1 to N."""
+    match = re.fullmatch(r"([0-9]{1,6}) */ *([0-9]{1,6})", text)
+    return (int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) else None
 
 
 @dataclass
@@ -36,6 +43,7 @@ class Request:
     environment: dict[str, str] = field(default_factory=dict)  # added to the script's
     withheld_secrets: list[str] = field(default_factory=list)  # kept from the script and every output
     case_text: bool | None = None  # False overrides the policy
+    command: str | None = None  # reproduces the run, where that is not `agent-eval run`
     # The commit that a pull request targets. Its policy and approved baseline apply too, and it is
     # run when an inexact baseline would block.
     base_commit: str | None = None

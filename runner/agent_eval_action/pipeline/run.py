@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.execution.launcher import Launcher
 from agent_eval_action.execution.plans import Measure
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
@@ -38,18 +39,25 @@ def run(request: Request) -> Outcome:
     launcher = setup.launcher_for(request, policy)
     record = setup.new_run(request, policy, launcher, scripts)
     folder = _folder_to_resume(request, record) if request.resume else setup.new_folder(request)
-    resuming = request.resume and (folder / RUN_FILE).exists()
-    if resuming:
+    if request.resume and (folder / RUN_FILE).exists():
         record = _to_resume(folder, record)
+    outcome = evaluate(request, policy, launcher, record, folder)
+    history.remember(outcome)
+    return outcome
+
+
+def evaluate(
+    request: Request, policy: Policy, launcher: Launcher, record: Run, folder: Path, shards: Run | None = None
+) -> Outcome:
+    """Take a new or stored run to its verdict. With `shards`, their trials stand in for the agent."""
     find_baseline = _baseline_finder(request, policy, record)
     gate = Gate(request, policy)
-
     with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
-        if not resuming:
+        if not (request.resume and (folder / RUN_FILE).exists()):
             write_run(record, folder / RUN_FILE)
         with closing(Journal(record, folder / RUN_FILE)) as journal:
             settler = Settler(journal, launcher, bench, gate, folder, request.base_commit)
-            measure(journal, launcher, bench, Measure(journal, policy))
+            measure(journal, launcher, bench, Measure(journal, policy, shards))
             gate.use(record, find_baseline(settler))
             summary = gate.conclude(record, settler.settle())
         summary.command = command_for(record, request)
@@ -57,8 +65,6 @@ def run(request: Request) -> Outcome:
         write_outputs(outcome, gate.baseline, None if bench.limits.cancelled else report)
     if gate.info.state != "unavailable":
         (folder / BASE_JOURNAL).unlink(missing_ok=True)
-    if history.is_local():
-        history.remember(outcome)
     return outcome
 
 
@@ -71,7 +77,7 @@ def _baseline_finder(request: Request, policy: Policy, record: Run) -> Callable[
         search = ThreadPoolExecutor(1).submit(named)
         return lambda settler: search.result()
     if not named and history.is_local():
-        return lambda settler: history.last_passing(record)
+        return lambda settler: history.last_passing(record, policy)
     if not named:
         return lambda settler: Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
     if named[0].startswith("git:"):

@@ -11,6 +11,7 @@ from agent_eval_action.git import fetch_commit, git
 from agent_eval_action.pipeline.gate import Gate
 from agent_eval_action.pipeline.request import Baseline
 from agent_eval_action.pipeline.runner import at_commit, measure_commit, rerun, trouble, wanted_reruns
+from agent_eval_action.record.approved import ID_PREFIX
 from agent_eval_action.record.file import Journal
 from agent_eval_action.record.model import Side
 from agent_eval_action.summary import BaselineInfo, Summary
@@ -98,11 +99,11 @@ class Settler:
 
     def _baseline_commit(self, scripts: set[str]) -> str | None:
         """The commit whose code made the baseline, where running it could tell us anything."""
-        run, recorded = self.journal.run, self.gate.baseline and self.gate.baseline.git
-        if self.gate.info.exact:
-            ref = self.base_commit or self.gate.info.commit
-        else:
-            ref = recorded.commit if recorded and recorded.tree else self.base_commit
+        run, baseline = self.journal.run, self.gate.baseline
+        # With uncommitted changes a run is not its commit's; an approved file names only a clean one.
+        recorded = baseline and baseline.git
+        clean = baseline and recorded and (recorded.tree or baseline.id.startswith(ID_PREFIX))
+        ref = self.base_commit or (recorded.commit if recorded and clean else None)
         if not ref or self._same_endpoint() or not (commit := fetch_commit(ref)):
             return None
         # The same code would behave as the candidate does; what differed was outside the repository.

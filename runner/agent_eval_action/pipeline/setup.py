@@ -20,9 +20,10 @@ from agent_eval_action.home import home
 from agent_eval_action.pipeline.request import Request
 from agent_eval_action.policy import Policy, load_policy
 from agent_eval_action.record.model import Dataset, Git, Run, Script, digest
-from agent_eval_action.record.privacy import Secrets
+from agent_eval_action.record.privacy import Privacy, Secrets
 from agent_eval_action.scoring.rescore import graders_digest
 
+DEFAULT_SCRIPTS = "evals"
 OVERRIDES = (
     "dataset",
     "dataset_version",
@@ -53,9 +54,11 @@ def policy_for(request: Request) -> Policy:
 def scripts_for(request: Request, policy: Policy) -> list[str]:
     if request.paths:
         return [path.as_posix() for path in discover(request.paths)]
+    if policy.agent is None and Path(DEFAULT_SCRIPTS).is_dir():
+        return [path.as_posix() for path in discover([DEFAULT_SCRIPTS])]
     if policy.agent is None:
         raise UserError(
-            "Name a script to run, as in `agent-eval run evals/`, or an [agent] in agent-eval.toml. "
+            "Name a script to run, as in `agent-eval run my_eval.py`, or an [agent] in agent-eval.toml. "
             "`agent-eval init` writes a script to start from."
         )
     if policy.dataset is None:
@@ -138,6 +141,12 @@ def keeps_step_text(policy: Policy) -> bool:
         return True
     # Some events do not say; the repository then counts as public.
     return bool(json.loads(event.read_bytes()).get("repository", {}).get("private"))
+
+
+def withheld(run: Run, policy: Policy) -> Run:
+    """A stored run without the text that this policy withholds."""
+    step_text = run.step_text and keeps_step_text(policy)
+    return Privacy(replace(run, case_text=run.case_text and policy.case_text, step_text=step_text)).run(run)
 
 
 def _version(text: str | None) -> str | None:

@@ -1,0 +1,43 @@
+"""The first two commands that a newcomer runs."""
+
+from pathlib import Path
+
+import click
+
+from agent_eval_action.cli.evaluate import PATH, show
+from agent_eval_action.demo.show import show_demo
+from agent_eval_action.starter.project import initialise
+
+
+@click.command()
+@click.option("--out", type=PATH, metavar="DIR", help="The output folder [default: a new one].")
+def demo(out: Path | None) -> int:
+    """See a regression caught. Needs no keys.
+
+    A simulated support agent runs as it should be, and again after a careless change.
+
+    \b
+    Example:
+      agent-eval demo --out demo
+    """
+    click.echo("Running a simulated support agent before and after a careless change. No model is called.")
+    outcome = show_demo(out)
+    show(outcome)
+    click.echo(f"Pull-request comment: {outcome.folder / 'comment.md'}")
+    click.echo("That regression was planted. For your own agent, run `agent-eval init` in its repository.")
+    return 0 if outcome.summary.status == "regression" else 2
+
+
+@click.command()
+def init() -> None:
+    """Write a script, dataset, policy and workflow.
+
+    Beside existing scripts it writes only what is missing, with a policy drawn from the last run. It
+    overwrites nothing.
+
+    \b
+    Example:
+      agent-eval init && agent-eval run
+    """
+    for line in initialise():
+        click.echo(line)

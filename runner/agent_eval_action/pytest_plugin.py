@@ -1,0 +1,27 @@
+"""The `agent_eval` fixture. pytest loads this file in every session, so the rest waits until it is used."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from agent_eval_action.testing import Result
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("agent-eval")
+    group.addoption("--agent-eval-baseline", metavar="RUN", help="The baseline of each `agent_eval` call.")
+    group.addoption("--agent-eval-notebook", action="store_true", help="Execute the report of each call.")
+
+
+@pytest.fixture(scope="session")
+def agent_eval(pytestconfig: pytest.Config) -> Callable[..., "Result"]:
+    """Runs experiment scripts and gives a result to assert on: `agent_eval("evals/").assert_passed()`."""
+    from agent_eval_action.testing import evaluate
+
+    options = pytestconfig.option
+    return functools.partial(
+        evaluate, baseline=options.agent_eval_baseline, notebook=options.agent_eval_notebook
+    )

@@ -1,0 +1,92 @@
+"""Looks at what a project has, and writes what it lacks."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+from agent_eval_action.execution.discovery import scripts_in
+from agent_eval_action.pipeline.setup import DEFAULT_SCRIPTS
+from agent_eval_action.policy import POLICY_FILE, load_policy
+from agent_eval_action.starter.rules import STARTER_RULES, rules_from_last_run
+
+SCRIPT = Path(DEFAULT_SCRIPTS, "experiment.py")
+DATASET = Path(DEFAULT_SCRIPTS, "cases.csv")
+WORKFLOWS = Path(".github", "workflows")
+UNKNOWN_ACTION = "OWNER/agent-eval-action@main"
+ENTRY_POINT = re.compile(
+    rb"^(async )?def experiment\(|^(export|module\.exports|exports\.).*\bexperiment\b", re.M
+)
+# The first file of each group that the project has says how its packages are installed.
+PYTHON_INSTALLS = {
+    "requirements.txt": "pip install -r requirements.txt",
+    "pyproject.toml": "pip install -e .",
+}
+NODE_INSTALLS = {"package-lock.json": "npm ci", "package.json": "npm install"}
+
+_templates = Environment(loader=PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True)
+
+
+def initialise() -> Iterator[str]:
+    """Write the missing files, and say what was done and what comes next."""
+    policy = load_policy()
+    scripts = [path for path in sorted(scripts_in(Path())) if ENTRY_POINT.search(path.read_bytes())]
+    if scripts or policy.agent:
+        yield _write(Path(POLICY_FILE), "policy.toml", rules=rules_from_last_run())
+    else:
+        scripts = [SCRIPT]
+        yield _write(SCRIPT, "experiment.py")
+        yield _write(DATASET, "cases.csv")
+        yield _write(Path(POLICY_FILE), "policy.toml", rules=STARTER_RULES, dataset=DATASET.as_posix())
+    paths = [path.as_posix() for path in scripts]
+    yield from _workflow(paths)
+    dataset = ["--dataset", DATASET.as_posix()] if scripts == [SCRIPT] and _needs_dataset() else []
+    yield f"\nNext: {shlex.join(['agent-eval', 'run', *paths, *dataset])}"
+
+
+def _needs_dataset() -> bool:
+    return DATASET.exists() and not load_policy().dataset
+
+
+def _workflow(paths: list[str]) -> Iterator[str]:
+    action = _action_reference()
+    for workflow in sorted(WORKFLOWS.glob("*.y*ml")):
+        text = workflow.read_bytes()
+        if b"agent-eval-action@" in text:
+            yield f"Kept {workflow.as_posix()}"
+            return
+        if b"langfuse/experiment-action@" in text:
+            yield f"Kept {workflow.as_posix()}. Change its `uses:` to {action}, and grant `actions: read`."
+            return
+    node = any(not path.endswith(".py") for path in paths)
+    groups = [PYTHON_INSTALLS] * (not paths or any(path.endswith(".py") for path in paths)) + [
+        NODE_INSTALLS
+    ] * node
+    installs = [next((run for name, run in group.items() if Path(name).exists()), None) for group in groups]
+    values = {"action": action, "paths": paths, "node": node, "installs": filter(None, installs)}
+    yield _write(WORKFLOWS / "agent-eval.yml", "workflow.yml", **values)
+    if action == UNKNOWN_ACTION:
+        yield "In the workflow, replace OWNER with the GitHub account that holds agent-eval-action."
+
+
+def _action_reference() -> str:
+    """The repository and commit that we were installed from, where that is on GitHub."""
+    for installed in distributions(name="agent-eval-action"):
+        origin = json.loads(installed.read_text("direct_url.json") or "{}")
+        repository = re.search(r"github\.com[/:]([\w.-]+/[\w.-]+?)(\.git)?$", origin.get("url", ""))
+        if repository and "vcs_info" in origin:
+            return f"{repository[1]}@{origin['vcs_info']['commit_id']}"
+    return UNKNOWN_ACTION
+
+
+def _write(path: Path, template: str, **values: object) -> str:
+    if os.path.lexists(path):
+        return f"Kept {path.as_posix()}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(_templates.get_template(f"{template}.j2").render(values), encoding="utf-8", newline="\n")
+    return f"Wrote {path.as_posix()}"

@@ -1,0 +1,100 @@
+"""Run an experiment from Python, and assert on its verdict and metrics."""
+
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.pipeline.request import Baseline, Request
+from agent_eval_action.pipeline.run import run
+from agent_eval_action.summary import BaselineInfo, Metric, Status, Summary
+from agent_eval_action.views.terminal import render_terminal
+
+Pathish = str | PathLike[str]
+
+
+@dataclass(repr=False)
+class Result:
+    folder: Path
+    summary: Summary
+
+    @property
+    def status(self) -> Status:
+        return self.summary.status
+
+    def metric(self, name: str, experiment: str | None = None) -> Metric:
+        """One metric. Name the experiment where the run has several."""
+        experiments = {one.name: one for one in self.summary.experiments}
+        if experiment is None and len(experiments) == 1:
+            (experiment,) = experiments
+        if experiment not in experiments:
+            raise UserError(
+                f"Say which experiment, with `experiment=`. {suggest(experiment or '', experiments)}"
+            )
+        metrics = experiments[experiment].metrics
+        if name not in metrics:
+            raise UserError(f"`{experiment}` has no metric `{name}`. {suggest(name, metrics)}\n\n{self}")
+        return metrics[name]
+
+    def assert_passed(self) -> None:
+        __tracebackhide__ = True
+        if self.status != "passed":
+            raise AssertionError(str(self))
+
+    def assert_metric(
+        self,
+        name: str,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        experiment: str | None = None,
+    ) -> None:
+        """Also fails where the run ended with an error: a mean over the cases that survived proves nothing."""
+        __tracebackhide__ = True
+        if at_least is None and at_most is None:
+            raise UserError("Give `at_least`, `at_most` or both.")
+        if self.summary.has_error:
+            raise AssertionError(str(self))
+        value = self.metric(name, experiment).value
+        if value is None:
+            raise AssertionError(f"`{name}` is unknown.\n\n{self}")
+        if at_least is not None and value < at_least:
+            raise AssertionError(f"`{name}` is {value:g}, below {at_least:g}.\n\n{self}")
+        if at_most is not None and value > at_most:
+            raise AssertionError(f"`{name}` is {value:g}, above {at_most:g}.\n\n{self}")
+
+    def __str__(self) -> str:
+        return f"{render_terminal(self.summary).rstrip()}\n\nFiles: {self.folder}"
+
+    def __repr__(self) -> str:
+        return f"<Result {self.status}: {self.folder}>"
+
+
+def evaluate(
+    *paths: Pathish,
+    baseline: Pathish | None = None,
+    config: Pathish | None = None,
+    dataset: Pathish | None = None,
+    trials: int | None = None,
+    max_concurrency: int | None = None,
+    python: Pathish | None = None,
+    out: Pathish | None = None,
+    notebook: bool = False,
+) -> Result:
+    """What `agent-eval run` does, but with no report by default, and never an earlier run as a silent baseline."""
+    outcome = run(
+        Request(
+            paths=list(map(fspath, paths)),
+            baseline=[fspath(baseline)]
+            if baseline
+            else lambda: Baseline(BaselineInfo("none", "none was given")),
+            config=Path(config) if config else None,
+            dataset=fspath(dataset) if dataset else None,
+            trials=trials,
+            max_concurrency=max_concurrency,
+            python=fspath(python) if python else None,
+            out=Path(out) if out else None,
+            notebook=notebook,
+        )
+    )
+    return Result(outcome.folder, outcome.summary)
