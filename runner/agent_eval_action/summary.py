@@ -5,9 +5,12 @@ Every string is plain text and may come from a user or an agent. In sentences (`
 """
 
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
+
+from agent_eval_action.errors import UserError
 
 Status = Literal["passed", "regression", "error"]
 Verdict = Literal["better", "worse", "changed", "within_noise", "untested", "no_baseline"]
@@ -15,6 +18,7 @@ Direction = Literal["higher", "lower"]
 Change = Literal["crashed", "broken", "newly_failing", "worse", "fixed", "better", "changed", "same", "new"]
 
 EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "error": 2}
+SUMMARY_FORMAT = 1
 SUMMARY_FILE = "summary.json"
 MAX_ROWS = 300
 ROW_CHARACTERS = 300
@@ -198,3 +202,12 @@ class Summary(Struct):
     @property
     def has_regression(self) -> bool:
         return any(experiment.has_regression for experiment in self.experiments)
+
+
+def read_summary(path: Path) -> Summary:
+    if not path.is_file():
+        raise UserError(f"There is no {path}. Give an output folder of `agent-eval run`.")
+    try:
+        return json.decode(path.read_bytes(), type=Summary)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path.name} is not a summary that this release can read ({error}).") from None

@@ -49,7 +49,7 @@ class Result:
         at_most: float | None = None,
         experiment: str | None = None,
     ) -> None:
-        """Also fails where the run ended with an error: a mean over the cases that survived proves nothing."""
+        """Also fails after an error: a mean over the cases that survived proves nothing."""
         __tracebackhide__ = True
         if at_least is None and at_most is None:
             raise UserError("Give `at_least`, `at_most` or both.")
@@ -81,10 +81,10 @@ def evaluate(
     out: Pathish | None = None,
     notebook: bool = False,
 ) -> Result:
-    """What `agent-eval run` does, but with no report by default, and never an earlier run as a silent baseline."""
+    """As `agent-eval run`, but by default with no report, and with no earlier run as the baseline."""
     outcome = run(
         Request(
-            paths=list(map(fspath, paths)),
+            paths=[fspath(path) for path in paths],
             baseline=[fspath(baseline)]
             if baseline
             else lambda: Baseline(BaselineInfo("none", "none was given")),

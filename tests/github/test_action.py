@@ -14,10 +14,9 @@ from agent_eval_action.github import request as request_module
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.inputs import Inputs
 from agent_eval_action.github.outputs import TRUNCATED, result_json
-from agent_eval_action.github.publishing import read_summary
 from agent_eval_action.github.request import build_request, install_sdks
 from agent_eval_action.pipeline.request import Outcome, Request
-from agent_eval_action.summary import ExperimentSummary, Summary
+from agent_eval_action.summary import ExperimentSummary, Summary, read_summary
 from agent_eval_action.views.result import result_v1
 from tests.fakes.github import TOKEN, zipped
 from tests.github.project import AGENT, POLICY, SCRIPT, breaking

@@ -50,7 +50,7 @@ def test_edits_update_the_items_made_elsewhere_and_only_prune_removes(langfuse):
     langfuse.add_dataset("ui", [{"id": key, "input": key, "expected_output": "x"} for key in "abc"])
     before, then = pulled("ui"), datetime.now(UTC).isoformat()
     write("ui.csv", "id,input,expected_output\na,a,x\nb,edited,\n")
-    assert "1 updated, 1 unchanged.\nOnly in Langfuse (--prune archives them): 'c'" in call("push", "ui.csv")
+    assert "1 updated, 1 unchanged.\nOnly in Langfuse (--prune archives them): `c`" in call("push", "ui.csv")
     assert len(pulled("ui")) == 3
     call("push", "ui.csv", "--prune")
     assert pulled("ui") == read_dataset(Path("ui.csv"))
@@ -62,7 +62,7 @@ def test_says_so_when_the_server_stores_something_else(langfuse):
     store = langfuse.routes["POST dataset-items"]
     langfuse.routes["POST dataset-items"] = lambda request: (200, {**store(request)[1], "input": "other"})
     write("cases.csv", "id,input\na,b\n")
-    assert "stored other values than were sent for 'a'" in call("push", "cases.csv")
+    assert "stored other values than were sent for `a`" in call("push", "cases.csv")
 
 
 def test_a_cut_push_names_its_case_and_can_be_repeated(langfuse):
@@ -137,7 +137,7 @@ def test_from_traces_by_id_keeps_later_edits(production):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [((), "either"), (("low", "nope"), "no trace .* 'nope'"), (("--score", "likd"), "No production trace")],
+    [((), "either"), (("low", "nope"), "no trace .* `nope`"), (("--score", "likd"), "No production trace")],
 )
 def test_from_traces_writes_nothing_on_a_mistake(production, arguments, message):
     with pytest.raises(UserError, match=message):

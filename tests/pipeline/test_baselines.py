@@ -206,3 +206,29 @@ def test_a_new_grader_is_not_read_as_a_new_agent(base):
     metric = json.loads(Path("out/summary.json").read_bytes())["experiments"][0]["metrics"]["one_digit"]
     assert (metric["value"], metric["baseline"]) == (0.5, 0.5)
     assert len(calls()) == 20 and read_run(before.folder).graders == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_cancel_during_confirmation_is_no_pass_and_the_base_is_paid_for_once(base):
+    write(
+        "agent.py",
+        """
+        import os, signal, time
+        SIDE, BROKEN = "candidate", [7]
+        if os.environ.get("CANCEL") and os.path.exists(os.environ["CALL_LOG"]):
+            os.kill(os.getppid(), signal.SIGTERM), time.sleep(60)
+        """,
+    )
+    arguments = ["run", "eval.py", "--baseline", "git:HEAD", "--out", "out", "--no-notebook", "--resume"]
+    cancelled = agent_eval(*arguments, env={"CANCEL": "yes"})
+    assert cancelled.returncode == 2 and "cancelled" in cancelled.stdout
+    assert [agent_eval(*arguments).returncode for _ in range(2)] == [1, 1]
+    assert len(calls()) == 48
+
+
+def test_a_damaged_approved_file_costs_no_agent_call(base):
+    write("agent-eval.toml", 'baseline = "approved.json"')
+    write("approved.json", '{"experiments": {\n<<<<<<< HEAD')
+    with pytest.raises(UserError, match="not an approved baseline"):
+        run(baseline=[])
+    assert calls() == []

@@ -64,3 +64,17 @@ def test_an_experiment_that_a_shard_never_reached_is_incomplete():
     first, second = merge(*(part.folder for part in shards(2)), out=Path("merged")).summary.experiments
     assert (first.scored, second.scored, second.status, second.incomplete) == (4, 2, "error", True)
     assert len(calls()) == 2
+
+
+def test_a_check_that_needs_withheld_metadata_is_an_error_not_a_pass():
+    script("""
+        def graded(**more):
+            return Evaluation(name="ok", value=0, metadata={"critical": True})
+
+        def experiment(context):
+            result = context.run_experiment(name="x", data=items(2), task=echo, evaluators=[graded])
+            if any((r.evaluations[0].metadata or {}).get("critical") for r in result.item_results):
+                raise RegressionError(result=result)
+    """)
+    summary = only(merge(run(shard=(1, 1), case_text=False).folder))
+    assert summary.status == "error" and "not stored faithfully" in summary.reasons[0]

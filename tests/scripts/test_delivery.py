@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from tests.fakes.langfuse import FakeLangfuse
 from tests.scripting import CALL_USD, calls, only, script
 
@@ -20,16 +22,17 @@ def model_spans(server):
     return [span for span in server.spans if span["name"] == "llm"]
 
 
+@pytest.mark.slow
 def test_no_span_is_lost_to_a_slow_server(run):
     script("""
         def experiment(context):
             task = lambda item: [call_model() for _ in range(24)]
-            context.run_experiment(name="x", data=items(120), task=task, evaluators=[exact])
+            context.run_experiment(name="x", data=items(300), task=task, evaluators=[exact])
     """)
-    with FakeLangfuse(delay_s=0.5) as server:
+    with FakeLangfuse(delay_s=1.5) as server:
         outcome = run(environment=server.env)
-    assert len({span["span_id"] for span in model_spans(server)}) == 120 * 24
-    assert len(server.scores) == 120
+    assert len({span["span_id"] for span in model_spans(server)}) == 300 * 24
+    assert len(server.scores) == 300
     assert abs(only(outcome).metrics["cost_usd"].value - 24 * CALL_USD) < 1e-9
 
 

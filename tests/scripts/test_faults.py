@@ -176,3 +176,42 @@ def test_the_same_id_with_another_input_stops_before_any_call(run):
     summary = only(run())
     assert summary.status == "error" and "Item 2 has the id `a`" in summary.reasons[0]
     assert calls() == []
+
+
+def test_odd_failures_and_odd_schedules_keep_each_trial_with_its_experiment(run):
+    script("""
+        def experiment(context):
+            context.run_experiment(name="stop", data=items(1), task=lambda item: next(iter([])), max_concurrency=2)
+            nested = lambda item: context.run_experiment(name="inner", data=items(1), task=echo)
+            context.run_experiment(name="nested", data=items(1), task=nested)
+            start = lambda name: context.run_experiment(name=name, data=items(5), task=lambda item: time.sleep(0.02) or name)
+            threads = [threading.Thread(target=start, args=[name]) for name in ("a", "b")]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+            assert context.client.auth_check() is False
+            context.client.get_prompt("p", max_retries=0)
+    """)
+    outcome = run()
+    stop, nested, *together = trials(outcome)
+    assert "StopIteration" in stop.failures[0].message and "from a task" in nested.failures[0].message
+    assert [t.output for t in together] == [
+        name for name in list(outcome.run.experiments)[2:] for _ in range(5)
+    ]
+    assert "there are no keys" in outcome.run.scripts["eval.py"].failure.message
+
+
+def test_a_slow_evaluator_uses_up_no_tasks_limit_or_budget(run):
+    script("""
+        async def task(*, item, **more):
+            await asyncio.sleep(item["input"])
+
+        def slow(**more):
+            time.sleep(float(os.environ["EVALUATOR_S"]))
+
+        def experiment(context):
+            data = [{"input": seconds, "metadata": {"expect": {"max_latency_s": 30}}} for seconds in eval(os.environ["TASKS_S"])]
+            context.run_experiment(name="x", data=data, task=task, evaluators=[slow])
+    """)
+    held_up = run(environment={"TASKS_S": "[0.01, 2.5]", "EVALUATOR_S": "0.6"})
+    assert trials(held_up)[1].latency_s is None and only(held_up).metrics["latency_budget"].value == 1
+    write("agent-eval.toml", "case_timeout_s = 1")
+    assert run(environment={"TASKS_S": "[0.1] * 55", "EVALUATOR_S": "0.1"}).summary.status == "passed"

@@ -121,3 +121,34 @@ def test_a_public_repository_keeps_digests_of_steps_and_the_script_gets_no_token
     assert "system prompt" not in everything_written(outcome.folder)
     opening, printed, closing = capfd.readouterr().out.split()
     assert printed == "::error::forged" and closing == f"::{opening.removeprefix('::stop-commands::')}::"
+
+
+def test_masked_text_is_neither_quoted_by_a_schema_nor_failed_by_a_step_check(run):
+    script(f"""
+        Langfuse(mask=lambda data, **more: "<email>" if data == "{PRIVATE}" else data)
+
+        def task(*, item, **more):
+            get_client().start_observation(name="find", as_type="tool", output=item["input"]).end()
+
+        def experiment(context):
+            context.run_experiment(name="x", data=[{{"input": "{PRIVATE}"}}], task=task)
+    """)
+    write("agent-eval.toml", '[checks.found]\nkind = "contains"\nvalue = "@"\nsteps = { name = "find" }')
+    summary = only(run())
+    assert not summary.has_regression and "A mask changed" in summary.crashes[0].error
+    write("agent-eval.toml", 'dataset_schema = "schema.json"')
+    write("schema.json", '{"properties": {"input": {"maxLength": 3}}}')
+    outcome = run()
+    assert "maxLength" in only(outcome).reasons[0] and PRIVATE not in everything_written(outcome.folder)
+
+
+def test_a_secret_that_fills_a_blank_variable_is_removed(run):
+    script("""
+        def task(*, item, **more):
+            os.environ["VENDOR_API_KEY"] = "sk-" + "late" * 3
+            return os.environ["VENDOR_API_KEY"]
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(1), task=task)
+    """)
+    assert trials(run(environment={"VENDOR_API_KEY": ""}))[0].output == "[secret]"

@@ -257,3 +257,30 @@ def test_with_no_keys_nothing_touches_the_network(run):
     """)
     assert [t.output for t in trials(run())] == ["spare", "spare"]
     assert calls() == [] or Path("C:/").exists(), "asyncio on Windows connects a socket pair on loopback"
+
+
+def test_a_pinned_dataset_an_edited_path_and_a_fixed_run_name(run, langfuse):
+    langfuse.add_dataset("qa", [{"id": "a", "input": "hi"}])
+    write("lib/agent.py", "ANSWER = 42")
+    body = """
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "lib"))
+        import agent
+
+        def task(*, item, **more):
+            variables = [os.environ[f"LANGFUSE_DATASET_{name}"] for name in ("NAME", "VERSION")]
+            return [agent.ANSWER, threading.current_thread().name, *variables]
+
+        def experiment(context):
+            assert context.dataset_version.year == 2099
+            result = context.run_experiment(
+                name="x", run_name="fixed", task=task, evaluators=[lambda **more: {"name": "a", "value": 1}], max_concurrency=1
+            )
+            assert result.item_results[0].evaluations[0]["value"] == 1
+    """
+    script(body, "evals/check.py")
+    for _ in range(2):
+        outcome = run("evals", dataset="qa", dataset_version="2099-01-01T00:00:00Z")
+        assert outcome.summary.status == "passed"
+        assert [t.output for t in trials(outcome)] == [[42, "MainThread", "qa", "2099-01-01T00:00:00+00:00"]]
+    asked = [request.query for request in langfuse.requests if request.path.endswith("dataset-items")]
+    assert asked and all(query["version"].startswith("2099") for query in asked)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.views.text import listed
 
 if TYPE_CHECKING:
     from agent_eval_action.langfuse.datasets import Pushed
@@ -46,7 +47,7 @@ def push(file: Path, name: str | None, prune: bool) -> None:
     _report(name, pushed)
     if pushed.only_there:
         fate = "Archived" if prune else "Only in Langfuse (--prune archives them)"
-        click.echo(f"{fate}: {_listed(pushed.only_there)}.")
+        click.echo(f"{fate}: {listed(pushed.only_there)}.")
 
 
 @dataset.command()
@@ -120,7 +121,7 @@ def from_traces(
         else:
             found = production.cases_from_traces(client, list(trace_ids))
             if missing := [trace_id for trace_id, item in found.items() if item is None]:
-                raise UserError(f"Langfuse has no trace with an input for {_listed(missing)}. Check the ids.")
+                raise UserError(f"Langfuse has no trace with an input for {listed(missing)}. Check the ids.")
             items = list(filter(None, found.values()))
         items = Secrets(os.environ).scrub(items)
         if is_dataset_file(target):
@@ -145,7 +146,7 @@ def _report(name: str, pushed: "Pushed") -> None:
     click.echo(f"`{name}`: {counts}.")
     if pushed.altered:
         click.echo(
-            f"Warning: Langfuse stored other values than were sent for {_listed(pushed.altered)}. "
+            f"Warning: Langfuse stored other values than were sent for {listed(pushed.altered)}. "
             "It drops control characters and rounds very long numbers.",
             err=True,
         )
@@ -153,8 +154,3 @@ def _report(name: str, pushed: "Pushed") -> None:
 
 def _cases(count: int) -> str:
     return f"{count:,} case{'' if count == 1 else 's'}"
-
-
-def _listed(ids: list[str]) -> str:
-    shown = ", ".join(map(repr, ids[:5]))
-    return f"{shown} and {len(ids) - 5} more" if len(ids) > 5 else shown

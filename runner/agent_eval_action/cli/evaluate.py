@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.log import log
 from agent_eval_action.pipeline import merging, stored
 from agent_eval_action.pipeline import run as running
 from agent_eval_action.pipeline.baseline import load
@@ -69,9 +70,9 @@ def _request(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) 
 def show(outcome: Outcome) -> int:
     """Print the verdict and where the files are. Gives the exit code."""
     width = min(shutil.get_terminal_size().columns, 110)
-    click.echo("\n" + render_terminal(outcome.summary, width=width, colour=wants_colour()).rstrip())
+    text = render_terminal(outcome.summary, width=width, colour=wants_colour()).rstrip()
     report = outcome.folder / "report.html"
-    click.echo(f"\nReport: {report}" if report.exists() else f"\nFiles: {outcome.folder}")
+    log(f"\n{text}\n\n" + (f"Report: {report}\n" if report.exists() else f"Files: {outcome.folder}\n"))
     return EXIT_CODES[outcome.summary.status]
 
 

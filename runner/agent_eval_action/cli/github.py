@@ -8,7 +8,7 @@ import click
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, variable
 from agent_eval_action.github.keys import chosen_key, default_key
-from agent_eval_action.summary import SUMMARY_FILE
+from agent_eval_action.summary import SUMMARY_FILE, read_summary
 
 Folder = click.Path(file_okay=False, path_type=Path)
 
@@ -43,7 +43,7 @@ def publish(
     from agent_eval_action.github import publishing
     from agent_eval_action.views.comment import Links
 
-    summary = publishing.read_summary((folder.parent if folder.is_file() else folder) / SUMMARY_FILE)
+    summary = read_summary((folder.parent if folder.is_file() else folder) / SUMMARY_FILE)
     if upload == "failure":
         summary.notes.append("The run could not be uploaded, so it cannot be downloaded or be a baseline.")
     context = Context.read(variable("GITHUB_TOKEN"))

@@ -18,13 +18,10 @@ from agent_eval_action.comparison.rows import CaseChanges
 from agent_eval_action.explanation.explain import explain
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.approved import ID_PREFIX, UNDATED
-from agent_eval_action.record.model import Run
-from agent_eval_action.summary import BaselineInfo, ExperimentSummary, Status, Summary
+from agent_eval_action.record.model import LANGFUSE_ID_PREFIX, Run
+from agent_eval_action.summary import SUMMARY_FORMAT, BaselineInfo, ExperimentSummary, Status, Summary
 from agent_eval_action.views.numbers import count
 from agent_eval_action.views.text import listed
-
-SUMMARY_FORMAT = 1
-LANGFUSE_ID_PREFIX = "langfuse-"
 
 
 def summarize(
@@ -80,6 +77,14 @@ def summarize(
         shard=run.shard,
         case_text=run.case_text,
     )
+
+
+def cut_short(summary: Summary, reason: str) -> None:
+    """Mark a verdict that was reached before all its evidence was in."""
+    summary.status = "error"
+    for experiment in summary.experiments:
+        experiment.status, experiment.has_error, experiment.incomplete = "error", True, True
+        experiment.reasons.insert(0, reason)
 
 
 def _info(baseline: Run | None) -> BaselineInfo:

@@ -12,7 +12,7 @@ ERRORS_SHOWN = 10
 MESSAGE_CHARACTERS = 200
 
 
-def check_items(items: list[dict[str, Any]], schema_path: Path) -> None:
+def check_items(items: list[dict[str, Any]], schema_path: Path, *, may_quote: bool = True) -> None:
     """The schema describes one item: `id`, `input`, `expected_output` and `metadata`, where not null."""
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
@@ -23,9 +23,10 @@ def check_items(items: list[dict[str, Any]], schema_path: Path) -> None:
         for number, item in enumerate(items, start=1):
             given = {key: value for key, value in item.items() if value is not None}
             if error := best_match(validator.iter_errors(given)):
-                case = f" (id `{given['id']}`)" if "id" in given else ""
+                case = f" (id `{given['id']}`)" if "id" in given and may_quote else ""
                 field = f", field `{error.json_path.removeprefix('$.')}`" if error.absolute_path else ""
-                problems.append(f"  data row {number}{case}{field}: {_shortened(error.message)}")
+                problem = _shortened(error.message) if may_quote else f"breaks `{error.validator}`"
+                problems.append(f"  data row {number}{case}{field}: {problem}")
     except Unresolvable as error:
         raise UserError(
             f"{schema_path} refers to `{error.ref}`, which is not inside it. References are never fetched: "

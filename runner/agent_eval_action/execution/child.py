@@ -17,6 +17,7 @@ from uuid import uuid4
 import msgspec
 
 from agent_eval_action.execution.protocol import MARK
+from agent_eval_action.log import log
 from agent_eval_action.record.privacy import Secrets
 
 GRACE_S = 4  # for a harness to flush and exit by itself
@@ -40,7 +41,7 @@ class Child:
         # The runner obeys commands anywhere in a step's output, and an agent's text is no command.
         self._fence = uuid4().hex if os.environ.get("GITHUB_ACTIONS") else None
         if self._fence:
-            print(f"::stop-commands::{self._fence}", flush=True)
+            log(f"::stop-commands::{self._fence}\n")
         # A session of its own keeps Ctrl-C with us, so that running cases are not recorded as crashes.
         self._process = subprocess.Popen(
             command,
@@ -71,9 +72,7 @@ class Child:
                 yield b'{"' + event
 
     def show(self, text: str) -> None:
-        with suppress(OSError):
-            sys.stdout.write(self._secrets.scrub(text))
-            sys.stdout.flush()
+        log(self._secrets.scrub(text))
 
     def close(self, *, orderly: bool) -> int:
         """Wait for the process, ending it if need be, and give its exit code."""
@@ -87,7 +86,7 @@ class Child:
             self._kill()
         self._hang_up()
         if self._fence:
-            print(f"\n::{self._fence}::", flush=True)
+            log(f"\n::{self._fence}::\n")
         return self._process.wait()
 
     def _relay_output(self) -> None:

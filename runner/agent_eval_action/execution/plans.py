@@ -96,7 +96,8 @@ class Measure:
 
             fields = ("id", "input", "expected_output", "metadata")
             items = [{k: v for k in fields if (v := getattr(item, k)) is not None} for item in event.items]
-            check_items(items, Path(self.policy.dataset_schema))
+            may_quote = self.journal.run.case_text and all(slot.case.text_faithful for slot in slots)
+            check_items(items, Path(self.policy.dataset_schema), may_quote=may_quote)
 
     def _record(
         self,

@@ -69,6 +69,7 @@ class Span(Struct, gc=False):
     error: str | None = None  # the description of an OpenTelemetry error status
     judge: bool = False  # started by an evaluator, not by the task
     input_masked: bool = False  # a mask changed its input, so equal text may hide unequal arguments
+    output_masked: bool = False
 
 
 class Item(Struct):
@@ -84,7 +85,7 @@ class Event(Struct, tag_field="type"):
 
 
 class Environment(Event, tag="environment"):
-    """Sent once the script has loaded, and again before any event if variables were added."""
+    """Sent once the script has loaded, and again before any event if variables have changed."""
 
     variables: dict[str, str]  # with the secret keys of Langfuse clients, under names holding "SECRET"
     sdk: str = ""
@@ -131,6 +132,7 @@ class Finished(Event, tag="finished"):
     spans: list[Span] = []  # the task's and the evaluators', without the SDK's own bookkeeping
     start_ns: int = 0  # when the task started, on the spans' clock
     latency_s: float | None = None
+    latency_at_most_s: float | None = None  # where something else held the task up; enough for a budget
     steps_missing: str | None = None  # why spans could not be seen
     trace_id: str | None = None
     observation_id: str | None = None  # where Langfuse attaches the item's scores

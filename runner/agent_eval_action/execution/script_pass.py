@@ -17,8 +17,8 @@ from agent_eval_action.record.privacy import Privacy
 
 CANCELLED = "The run was cancelled. Continue it with --resume."
 UNFAITHFUL = (
-    "The script's own check reads an output that was not stored faithfully (it was masked, withheld or not "
-    "JSON), so it cannot be replayed. Base the check on scores, or run in one piece."
+    "The script's own check reads an output or a score's text that was not stored faithfully (it was "
+    "masked, withheld or not JSON). Base the check on numbers, or run in one piece."
 )
 HANG_GRACE_S = 3  # past the case time limit, for the harness to give up on the task by itself
 

@@ -20,7 +20,7 @@ from agent_eval_action.pipeline.merging import merge
 from agent_eval_action.pipeline.run import run
 from agent_eval_action.record.model import Failure, Run, Script
 from agent_eval_action.record.privacy import Secrets
-from agent_eval_action.summary import SUMMARY_FILE, ExperimentSummary, Summary
+from agent_eval_action.summary import SUMMARY_FILE, SUMMARY_FORMAT, ExperimentSummary, Summary
 from agent_eval_action.views.result import result_v1
 from agent_eval_action.views.terminal import render_terminal
 
@@ -103,7 +103,7 @@ class Step:
         now = datetime.now(UTC)
         path = " ".join(self.inputs.lines("experiment_path")) or "agent-eval"
         failed = ExperimentSummary(path, "error", reasons=[problem], has_error=True, script=path)
-        summary = Summary(1, "error", [failed], now, commit=variable("GITHUB_SHA") or None)
+        summary = Summary(SUMMARY_FORMAT, "error", [failed], now, commit=variable("GITHUB_SHA") or None)
         script = Script(path, failure=Failure("script", "SetupError", problem))
         result = result_v1(summary, Run("", now, scripts={path: script}))
         self.folder.mkdir(parents=True, exist_ok=True)

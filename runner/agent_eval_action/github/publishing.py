@@ -1,10 +1,5 @@
 """From a summary to the job summary and the pull request comment."""
 
-from pathlib import Path
-
-import msgspec
-
-from agent_eval_action.errors import UserError
 from agent_eval_action.github.api import Api, GitHubError
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.job import add_to_summary, annotate
@@ -16,15 +11,6 @@ READ_ONLY_ADVICE = (
     " A fork's pull request gets a read-only token whatever the workflow asks for, and by default so does "
     "Dependabot's: comment on those from a `workflow_run` workflow, with `publish_workflow_run: true`."
 )
-
-
-def read_summary(path: Path) -> Summary:
-    if not path.is_file():
-        raise UserError(f"There is no {path}. Give an output folder of `agent-eval run`.")
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Summary)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path.name} is not a summary that this release can read ({error}).") from None
 
 
 def has_cases(summary: Summary) -> bool:

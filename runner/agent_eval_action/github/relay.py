@@ -15,9 +15,9 @@ from agent_eval_action.github.context import Context
 from agent_eval_action.github.job import add_to_summary, annotate
 from agent_eval_action.github.keys import key_of
 from agent_eval_action.github.payloads import Artifact, PullRequest, WorkflowRun
-from agent_eval_action.github.publishing import comment_text, has_cases, post, read_summary
+from agent_eval_action.github.publishing import comment_text, has_cases, post
 from agent_eval_action.github.sticky import Stamp
-from agent_eval_action.summary import SUMMARY_FILE, Summary
+from agent_eval_action.summary import SUMMARY_FILE, Summary, read_summary
 from agent_eval_action.views.comment import Links
 
 MAX_COMMENTS = 20

@@ -22,18 +22,18 @@ class Channel:
         os.dup2(2, 1)
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._known_variables = 0
+        self._known_variables: dict[Any, Any] = {}
         self.closing = False
         self.last_flush: Callable[[], None] = lambda: None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, kind: str, **fields: Any) -> None:
-        if len(os.environ) != self._known_variables:
+        if _raw_environment() != self._known_variables:
             self.send_environment()
         self._write({"type": kind, **fields})
 
     def send_environment(self, secrets: dict[str, str] | None = None, sdk: str = "") -> None:
-        self._known_variables = len(os.environ)
+        self._known_variables = dict(_raw_environment())
         self._write({"type": "environment", "variables": {**os.environ, **(secrets or {})}, "sdk": sdk})
 
     def warn(self, message: str) -> None:
@@ -63,6 +63,11 @@ class Channel:
         flush.start()
         flush.join(LAST_FLUSH_S)
         leave()
+
+
+def _raw_environment() -> Any:
+    """Compared before every event, where decoding each variable would cost more than the event."""
+    return getattr(os.environ, "_data", os.environ)
 
 
 def leave() -> None:

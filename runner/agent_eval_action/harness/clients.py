@@ -111,7 +111,7 @@ class Clients:
         return {
             "public_key": OFFLINE_KEY,
             "secret_key": OFFLINE_KEY,
-            "base_url": "offline://no-langfuse-keys",  # no HTTP client can reach this
+            "base_url": "http://127.0.0.1:0",  # for the async client: nothing can listen on port 0
             "httpx_client": httpx.Client(transport=httpx.MockTransport(_refuse)),
             "span_exporter": InMemorySpanExporter(),
             "should_export_span": lambda span: False,

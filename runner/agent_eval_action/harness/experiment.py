@@ -12,7 +12,7 @@ from langfuse import Evaluation, Langfuse
 from opentelemetry import trace
 
 from .clients import is_offline
-from .replay import item_result, replayed
+from .replay import KeyedEvaluation, item_result, replayed
 from .session import Session
 from .spans import Recording, Scope, has_usage, scope, span_record
 from .turns import Turns
@@ -98,6 +98,7 @@ class Experiment:
             recording.trace_id = trace.format_trace_id(root.get_span_context().trace_id)
         recording.steps_missing = self._session.clients.blind_spot or (None if recording.root else NOT_TRACED)
         timed = self._session.job["case_timeout_s"] is not None
+        await self._turns.clear_to_start()
         token = scope.set(Scope("task", recording))
         try:
             if timed:
@@ -144,7 +145,7 @@ class Experiment:
         evaluations = []
         for one in returned if isinstance(returned, list) else [returned]:
             if isinstance(one, dict | Evaluation):
-                evaluations.append(Evaluation(**one) if isinstance(one, dict) else one)
+                evaluations.append(KeyedEvaluation(**one) if isinstance(one, dict) else one)
             elif one is not None:
                 self._session.warn_once(
                     f"The evaluator `{evaluator}` returned a bare {type(one).__name__}, which the SDK "
@@ -164,6 +165,7 @@ class Experiment:
             spans=[masks.span(span_record(span, judge)) for span, judge in spans],
             start_ns=recording.start_ns,
             latency_s=recording.latency_s,
+            latency_at_most_s=recording.latency_at_most_s,
             steps_missing=recording.steps_missing,
             trace_id=recording.trace_id,
             observation_id=root and trace.format_span_id(root.get_span_context().span_id),

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import sysconfig
+import threading
 from contextvars import ContextVar
 from datetime import datetime, timezone
 from pathlib import Path
@@ -21,6 +22,7 @@ from .spans import Scope, scope
 from .turns import Turns
 from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record, to_json
 
+_one_at_a_time = threading.Lock()
 _experiment: ContextVar[Experiment] = ContextVar("agent_eval_experiment")
 
 
@@ -41,6 +43,7 @@ def install(session: Session) -> None:
     _wrap("_process_experiment_item", _process_item, session)
     _wrap("create_score", _create_score, session)
     _wrap("get_dataset", _get_dataset, session)
+    _wrap("auth_check", lambda session, sdk, client: not is_offline(client) and sdk(client), session)
 
 
 def _wrap(name: str, hook: Any, session: Session) -> None:
@@ -59,6 +62,15 @@ def _process_item(session: Session, sdk: Any, client: Langfuse, *arguments: Any)
 
 def _run_experiment(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> Any:
     inspect.signature(sdk).bind(client, **arguments)
+    if scope.get().role != "script":
+        raise SetupError(
+            "`run_experiment` was called from a task or an evaluator. Call it from `experiment`."
+        )
+    with _one_at_a_time:  # events name no experiment, and timings would suffer from another's work
+        return _run_to_plan(session, sdk, client, arguments)
+
+
+def _run_to_plan(session: Session, sdk: Any, client: Langfuse, arguments: dict[str, Any]) -> Any:
     items = list(arguments["data"])
     session.collector.attach(getattr(client._resources, "tracer_provider", None))
     session.collector.attach(trace.get_tracer_provider())

@@ -18,6 +18,7 @@ STRUCTURE = re.compile(
     r"|usage_details|cost_details|providerMetadata)$|\.usage\.|token_count"
 )
 ARGUMENTS = re.compile(r"input|arg")
+RESULTS = re.compile(r"output|result|response|completion")
 
 
 def _text(value: Any) -> str:
@@ -88,7 +89,8 @@ class Masks:
         if not self:
             return score
         texts = {key: self.text(score[key]) for key in ("value", "comment") if isinstance(score[key], str)}
-        return {**score, **texts, "metadata": self.metadata(score["metadata"])}
+        masked = {**score, **texts, "metadata": self.metadata(score["metadata"])}
+        return {**masked, "text_faithful": masked == score}
 
     def failure(self, failure: dict[str, Any]) -> dict[str, Any]:
         return {**failure, **{key: self.text(failure.get(key, "")) for key in ("message", "traceback")}}
@@ -100,12 +102,18 @@ class Masks:
         after = self._by_span_masks(span, {key: self._attribute(key, value) for key, value in before.items()})
         if message := after.get("langfuse.observation.status_message"):
             after["langfuse.observation.status_message"] = self.text(message)
-        input_masked = any(
-            isinstance(value, str) and (after.get(key) != value or hash(value) in self._changed)
+        changed = [
+            key
             for key, value in before.items()
-            if ARGUMENTS.search(key)
-        )
-        return {**span, "attributes": after, "error": self.text(span["error"]), "input_masked": input_masked}
+            if isinstance(value, str) and (after.get(key) != value or hash(value) in self._changed)
+        ]
+        return {
+            **span,
+            "attributes": after,
+            "error": self.text(span["error"]),
+            "input_masked": any(map(ARGUMENTS.search, changed)),
+            "output_masked": any(map(RESULTS.search, changed)),
+        }
 
     def _attribute(self, key: str, value: Any) -> Any:
         if isinstance(value, list):

@@ -36,7 +36,7 @@ def relocate(checkout: Path, worktree: Path) -> None:
 
     sys.path[:] = [str(moved(entry) or entry) for entry in sys.path]
     # `pip install .` left a copy of the candidate's code among the dependencies.
-    for distribution in importlib.metadata.distributions():
+    for distribution in list(importlib.metadata.distributions()):
         origin = urlsplit(json.loads(distribution.read_text("direct_url.json") or "{}").get("url", ""))
         if origin.scheme == "file" and (project := moved(url2pathname(origin.path))):
             for package in {file.parts[0] for file in distribution.files or () if file.suffix == ".py"}:

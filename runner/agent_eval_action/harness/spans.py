@@ -29,6 +29,7 @@ class Recording:
     output: dict[str, Any] = field(default_factory=dict)
     start_ns: int = 0
     latency_s: float | None = None
+    latency_at_most_s: float | None = None
     returned_at: float = 0.0
     steps_missing: str | None = None
 

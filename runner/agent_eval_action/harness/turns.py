@@ -16,6 +16,7 @@ from .spans import Recording
 
 SLOW_S = 0.02  # an evaluator that holds the event loop for longer than this would distort timings
 SLOW_PATIENCE_S = 60
+UNTRIED_PATIENCE_S = 1
 POLL_S = 0.01
 MAX_THREADS = 10_000  # the SDK bounds the calls; a thread lost to a hung task must not starve the rest
 
@@ -45,9 +46,11 @@ class Turns:
             async with self._turnstile:
                 await asyncio.sleep(0)
 
-    async def task(self, function: Any, item: Any, recording: Recording) -> Any:
+    async def clear_to_start(self) -> None:
         while self._queued_evaluators:
             await asyncio.sleep(POLL_S)
+
+    async def task(self, function: Any, item: Any, recording: Recording) -> Any:
         started = ended = 0.0
 
         def call() -> Any:
@@ -59,12 +62,9 @@ class Turns:
 
         async def finish(pending: Awaitable[Any]) -> Any:
             nonlocal ended
-            self._awaited += 1
-            try:
-                return await pending
-            finally:
-                ended = time.perf_counter()
-                self._awaited -= 1
+            result = await pending
+            ended = time.perf_counter()
+            return result
 
         blocked_before = self._blocked_s
         with self._alarm():
@@ -73,9 +73,14 @@ class Turns:
         if in_thread:
             result = await self._within_limit(self._in_thread(call))
         if inspect.isawaitable(result):
-            result = await self._within_limit(finish(result))
+            self._awaited += 1
+            try:
+                result = await self._within_limit(finish(result))
+            finally:
+                self._awaited -= 1
         if self._blocked_s - blocked_before > 0.1 * (ended - started):
             self.lost_timings += 1
+            recording.latency_at_most_s = ended - started
         else:
             recording.latency_s = ended - started
         return result
@@ -101,15 +106,25 @@ class Turns:
         self._queued_evaluators += 1
         try:
             while self._awaited and self._slow.get(id(function), True):
-                patience = SLOW_PATIENCE_S if id(function) in self._slow else 4 * (recording.latency_s or 0)
-                if time.perf_counter() > recording.returned_at + patience:
+                untried = max(UNTRIED_PATIENCE_S, 4 * (recording.latency_s or 0))
+                patience = SLOW_PATIENCE_S if id(function) in self._slow else untried
+                # Under a time limit the wait has an end anyway, and blocking would use up the limit.
+                if not self._timeout_s and time.perf_counter() > recording.returned_at + patience:
                     break
                 await asyncio.sleep(POLL_S)
         finally:
             self._queued_evaluators -= 1
 
     def _in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, call)
+        def guarded() -> Any:
+            try:
+                return call()
+            except StopIteration as error:  # a future cannot hold this one, and would never finish
+                raise RuntimeError("the function raised StopIteration") from error
+
+        return asyncio.get_running_loop().run_in_executor(
+            self._threads, contextvars.copy_context().run, guarded
+        )
 
     def _timeout(self) -> CaseTimeout:
         return CaseTimeout(f"The task ran past `case_timeout_s` ({self._timeout_s:g} s).")

@@ -12,6 +12,7 @@ from langfuse._utils.serializer import EventSerializer
 
 MAX_DEPTH = 100
 PLUMBING = (str(Path(__file__).parent), "<frozen importlib")
+PROJECT_PREFIX = str(Path.cwd() / "_")[:-1]
 KINDS = {"BOOLEAN": "boolean", "CATEGORICAL": "categorical", "TEXT": "text", "CORRECTION": "text"}
 NESTED_LOOP_FIX = (
     " The SDK calls sync functions inside its event loop. Make this one `async def` and await the call,"
@@ -120,7 +121,7 @@ def failure_record(error: BaseException, stage: str, source: str = "") -> dict[s
         details = traceback.TracebackException.from_exception(error)
         details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(PLUMBING)]
         _drop_sdk_context(details)
-        record["traceback"] = "".join(details.format()).replace(str(Path.cwd() / "_")[:-1], "")
+        record["traceback"] = "".join(details.format()).replace(PROJECT_PREFIX, "")
     return record
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.kit import frames, report
-from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, load_runs, read_summary
+from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, load_runs
 from agent_eval_action.pipeline.baseline import comparable, described
 from agent_eval_action.policy import load_policy
-from agent_eval_action.summary import BaselineInfo, Status, Summary
+from agent_eval_action.summary import BaselineInfo, Status, Summary, read_summary
 
 __all__ = ["Comparison", "LoadedRun", "compare", "load_comparison", "load_run", "load_runs"]
 

@@ -12,12 +12,12 @@ import pandas as pd
 from agent_eval_action.comparison.verdict import summarize
 from agent_eval_action.errors import UserError
 from agent_eval_action.kit import frames
-from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, read_summary
+from agent_eval_action.kit.runs import LoadedRun, Reference, load_run
 from agent_eval_action.pipeline.baseline import prices_for
 from agent_eval_action.policy import Policy, load_policy
 from agent_eval_action.record.file import RUN_FILE, RunLine
 from agent_eval_action.record.model import Run
-from agent_eval_action.summary import SUMMARY_FILE, Summary
+from agent_eval_action.summary import SUMMARY_FILE, Summary, read_summary
 
 
 @dataclass

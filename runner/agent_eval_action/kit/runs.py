@@ -6,7 +6,6 @@ from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 
-import msgspec
 import pandas as pd
 
 from agent_eval_action.errors import UserError, suggest
@@ -16,7 +15,6 @@ from agent_eval_action.kit.markup import paragraph, table
 from agent_eval_action.pipeline.baseline import load
 from agent_eval_action.record.file import RUN_FILE
 from agent_eval_action.record.model import Experiment, Run
-from agent_eval_action.summary import Summary
 
 Reference = str | PathLike[str]
 
@@ -94,12 +92,3 @@ def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[L
         if labels.count(run.label) > 1:
             run.label = f"{run.label} ({number})"
     return runs
-
-
-def read_summary(path: Path) -> Summary:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Summary)
-    except (OSError, msgspec.DecodeError) as error:
-        raise UserError(
-            f"Could not read {path} ({error}). Restore it beside its run, or compare afresh without it."
-        ) from None

@@ -13,7 +13,17 @@ from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.cases import cases_of
 from agent_eval_action.langfuse.client import Client, NotFound, Row
 from agent_eval_action.langfuse.trials import Trace, scores_of, sdk_of, trial_of
-from agent_eval_action.record.model import Dataset, Experiment, Git, LangfuseLink, Run, Score, Script, Trial
+from agent_eval_action.record.model import (
+    LANGFUSE_ID_PREFIX,
+    Dataset,
+    Experiment,
+    Git,
+    LangfuseLink,
+    Run,
+    Score,
+    Script,
+    Trial,
+)
 from agent_eval_action.scoring.prices import Prices
 from agent_eval_action.scoring.text import parsed
 
@@ -113,7 +123,7 @@ def _read(client: Client, reference: str) -> tuple[Run, Row]:
     )
     commit, branch = (metadata.get(f"langfuse.{key}") or metadata.get(key) for key in ("git_sha", "branch"))
     run = Run(
-        f"langfuse-{found['id']}",
+        LANGFUSE_ID_PREFIX + found["id"],
         started,
         git=Git(str(commit), branch=branch and str(branch)) if commit else None,
         trials=min(case.planned for case in experiment.cases.values()),

@@ -11,7 +11,7 @@ from agent_eval_action.pipeline.request import Baseline
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.approved import is_approved, read_approved
 from agent_eval_action.record.file import read_run
-from agent_eval_action.record.model import Run
+from agent_eval_action.record.model import LANGFUSE_ID_PREFIX, Run
 from agent_eval_action.record.privacy import Secrets
 from agent_eval_action.scoring.prices import Prices
 from agent_eval_action.scoring.rescore import graders_digest, needs_rescoring, rescore
@@ -33,7 +33,7 @@ def load(reference: str, *, brief: bool = False, like: Run | None = None) -> Run
 
 def _match(run: Run, like: Run) -> None:
     """A run read from Langfuse lacks the ids of local items."""
-    if run.id.startswith("langfuse-"):
+    if run.id.startswith(LANGFUSE_ID_PREFIX):
         from agent_eval_action.langfuse.cases import match_to
 
         match_to(run, like)

@@ -25,6 +25,8 @@ class Gate:
         self._base = request.base_commit and fetch_commit(request.base_commit)
         self.base_policy = self._read_base_policy()
         self._approved: list[Run] = []
+        if policy.baseline and Path(policy.baseline).exists():
+            read_approved(Path(policy.baseline))  # a damaged file must show before any agent call
 
     @property
     def policies(self) -> list[Policy]:

@@ -12,7 +12,7 @@ from agent_eval_action.pipeline.request import Baseline, Outcome
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.file import read_run
 from agent_eval_action.record.model import Run, digest
-from agent_eval_action.summary import SUMMARY_FILE, BaselineInfo, Summary
+from agent_eval_action.summary import SUMMARY_FILE, BaselineInfo, Summary, read_summary
 
 LATEST = "latest"
 
@@ -37,8 +37,8 @@ def latest_summary() -> Summary | None:
     """Of the latest run in this folder, whatever its verdict."""
     try:
         folder = Path((HOME / LATEST).read_text(encoding="utf-8"))
-        return msgspec.json.decode((folder / SUMMARY_FILE).read_bytes(), type=Summary)
-    except (OSError, ValueError):
+        return read_summary(folder / SUMMARY_FILE)
+    except (OSError, UserError):
         return None
 
 

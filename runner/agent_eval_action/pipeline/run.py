@@ -1,13 +1,16 @@
 """The main job: run scripts, compare, gate, and write everything."""
 
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from agent_eval_action.comparison.verdict import cut_short
 from agent_eval_action.errors import UserError
 from agent_eval_action.execution.launcher import Launcher
 from agent_eval_action.execution.plans import Measure
+from agent_eval_action.execution.script_pass import CANCELLED
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
 from agent_eval_action.pipeline import history, setup
@@ -21,6 +24,7 @@ from agent_eval_action.policy import Policy
 from agent_eval_action.record.file import RUN_FILE, Journal, read_run, write_run
 from agent_eval_action.record.model import Run
 from agent_eval_action.summary import BaselineInfo
+from agent_eval_action.views.notebook import BASELINE_FILE
 
 # What must be equal for stored trials to stand in for new ones, and how to say so.
 SAME_TO_RESUME = {
@@ -55,15 +59,20 @@ def evaluate(
     with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
         if not (request.resume and (folder / RUN_FILE).exists()):
             write_run(record, folder / RUN_FILE)
+            (folder / BASE_JOURNAL).unlink(missing_ok=True)
+        elif (folder / BASELINE_FILE).exists() and not (folder / BASE_JOURNAL).exists():
+            shutil.copyfile(folder / BASELINE_FILE, folder / BASE_JOURNAL)  # the base may be paid for already
         with closing(Journal(record, folder / RUN_FILE)) as journal:
             settler = Settler(journal, launcher, bench, gate, folder, request.base_commit)
             measure(journal, launcher, bench, Measure(journal, policy, shards))
             gate.use(record, find_baseline(settler))
             summary = gate.conclude(record, settler.settle())
+        if bench.limits.cancelled and record.complete:
+            cut_short(summary, CANCELLED)  # the re-runs that were still to come might have blocked
         summary.command = command_for(record, request)
         outcome = Outcome(folder, record, summary)
         write_outputs(outcome, gate.baseline, None if bench.limits.cancelled else report)
-    if gate.info.state != "unavailable":
+    if gate.info.state != "unavailable" and not bench.limits.cancelled:
         (folder / BASE_JOURNAL).unlink(missing_ok=True)
     return outcome
 
@@ -85,15 +94,15 @@ def _baseline_finder(request: Request, policy: Policy, record: Run) -> Callable[
         if ref != request.base_commit and not fetch_commit(ref):
             raise UserError(f"git knows no commit `{ref}`. Check the name, and that this is a git checkout.")
         return lambda settler: settler.run_base(ref) if record.experiments else Baseline(BaselineInfo("off"))
-    if names_approved(named[0]):  # it is read in the light of the run's own scores
-        return lambda settler: from_references(named, policy, like=record)
     found = from_references(named, policy)
+    if names_approved(named[0]):  # it is read again, in the light of the run's own scores
+        return lambda settler: from_references(named, policy, like=record)
     return lambda settler: found
 
 
 def _folder_to_resume(request: Request, fresh: Run) -> Path:
     if request.out:
-        return request.out
+        return setup.new_folder(request)
     for folder in sorted(HOME.glob("runs/*"), reverse=True):
         stored = read_run(folder, brief=True) if (folder / RUN_FILE).exists() else None
         if stored and (stored.scripts.keys(), stored.shard) == (fresh.scripts.keys(), fresh.shard):

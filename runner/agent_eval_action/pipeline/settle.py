@@ -8,6 +8,7 @@ from agent_eval_action.execution.launcher import AGENT, Launcher
 from agent_eval_action.execution.plans import Rerun, Wanted
 from agent_eval_action.execution.recorder import Bench
 from agent_eval_action.git import fetch_commit, git
+from agent_eval_action.log import log
 from agent_eval_action.pipeline.gate import Gate
 from agent_eval_action.pipeline.request import Baseline
 from agent_eval_action.pipeline.runner import at_commit, measure_commit, rerun, trouble, wanted_reruns
@@ -15,6 +16,7 @@ from agent_eval_action.record.approved import ID_PREFIX
 from agent_eval_action.record.file import Journal
 from agent_eval_action.record.model import Side
 from agent_eval_action.summary import BaselineInfo, Summary
+from agent_eval_action.views.numbers import count
 
 BASE_JOURNAL = "base-in-progress.jsonl"
 
@@ -88,11 +90,8 @@ class Settler:
     def _rerun(self, wanted: dict[str, dict[int, Wanted]], side: Side, launcher: Launcher) -> None:
         stored = self.gate.baseline if side == "base" and self.gate.baseline else self.journal.run
         for script, experiments in wanted.items():
-            count = sum(len(one.counts) for one in experiments.values())
-            print(
-                f"Re-running {count} flipped {'case' if count == 1 else 'cases'} on the {side} side.",
-                flush=True,
-            )
+            cases = count(sum(len(one.counts) for one in experiments.values()), "flipped case")
+            log(f"Re-running {cases} on the {side} side.\n")
             self.gate.notes += rerun(
                 script, Rerun(side, experiments, stored), self.journal, launcher, self.bench
             )

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.errors import UserError
-from agent_eval_action.execution.discovery import discover
+from agent_eval_action.execution.discovery import SUFFIXES, discover
 from agent_eval_action.execution.launcher import AGENT, Launcher, find_python
 from agent_eval_action.execution.protocol import Job
 from agent_eval_action.git import git, git_bytes
@@ -22,6 +22,7 @@ from agent_eval_action.policy import Policy, load_policy
 from agent_eval_action.record.model import Dataset, Git, Run, Script, digest
 from agent_eval_action.record.privacy import Privacy, Secrets
 from agent_eval_action.scoring.rescore import graders_digest
+from agent_eval_action.summary import SUMMARY_FILE
 
 DEFAULT_SCRIPTS = "evals"
 OVERRIDES = (
@@ -112,6 +113,8 @@ def new_run(request: Request, policy: Policy, launcher: Launcher, scripts: list[
 def new_folder(request: Request) -> Path:
     """Where the outputs go. Names sort by time."""
     if request.out:
+        if (request.out / "report.ipynb").exists() and not (request.out / SUMMARY_FILE).exists():
+            raise UserError(f"{request.out} holds a report.ipynb that is not ours. Choose another --out.")
         return request.out
     return Path(os.path.relpath(home()), "runs", f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
 
@@ -126,7 +129,11 @@ def checkout_state() -> Git | None:
 
 def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) -> str:
     contents = [launcher.path(script).read_bytes() for script in scripts]
-    if checkout and checkout.tree is None:
+    if checkout is None:  # without git, a script's neighbours stand for the project
+        folders = sorted({launcher.path(script).parent for script in scripts})
+        neighbours = (path for folder in folders for path in sorted(folder.iterdir()))
+        contents += [path.read_bytes() for path in neighbours if path.suffix in SUFFIXES and path.is_file()]
+    elif checkout.tree is None:
         contents += [checkout.commit.encode(), git_bytes("diff", "--no-ext-diff", "HEAD") or b""]
     tree = checkout and checkout.tree
     return digest([tree, scripts, launcher.job.agent, [sha256(content).hexdigest() for content in contents]])

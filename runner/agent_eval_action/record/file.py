@@ -131,13 +131,12 @@ def read_run(path: Path, *, brief: bool = False) -> Run:
     with path.open("rb") as file:
         run = _read_header(path, file.readline())
         for number, text in enumerate(file, start=2):
+            if not text.endswith(b"\n") or text.isspace():
+                continue  # a kill can tear the last line; every line before it is good
             try:
                 line = _decode(text)
                 apply(run, line)
             except (msgspec.DecodeError, KeyError, RecursionError) as error:
-                # A kill can tear the last line; every finished line before it is good.
-                if not text.endswith(b"\n") or not text.strip():
-                    continue
                 raise UserError(
                     f"{path}, line {number}, is damaged ({error}). Restore the file or run again."
                 ) from None
@@ -182,7 +181,7 @@ def write_run(run: Run, path: Path) -> None:
             file.writelines(_encode(line) + b"\n" for line in lines_of(run))
     except FileExistsError:
         raise UserError(
-            f"{path} already holds a run. Choose another --out, or continue that run with --resume."
+            f"{path} already holds a run. Choose another --out, or use `agent-eval run --resume`."
         ) from None
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 FORMAT = 1
+LANGFUSE_ID_PREFIX = "langfuse-"  # starts the id of a run that was read from Langfuse
 USAGE_METRICS = ("cost_usd", "tokens", "latency_s")
 
 ScoreKind = Literal["numeric", "boolean", "categorical", "text"]
@@ -37,6 +38,7 @@ class Score(Record):
     comment: str | None = None
     metadata: Any = None
     config_id: str | None = None
+    text_faithful: bool = True  # False where its comment, metadata or text was masked or withheld
     step: str | None = None  # the id of the step that it scores, if not the whole trial
     # "evaluator": returned by one of the script's evaluators. "script": made with `create_score`.
     source: Literal["evaluator", "script", "check", "judge"] = "evaluator"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agent_eval_action.record.model import Case, Experiment, Failure, Grades, Run, Score, Script, Step, Trial
 
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+SECRET_NAME = re.compile("KEY|TOKEN(?!IZER)|SECRET|PASSWORD", re.IGNORECASE)
 MIN_SECRET_LENGTH = 8
 HIDDEN = "[secret]"
 WITHHELD = "(text withheld)"
@@ -132,13 +132,14 @@ class Privacy:
         )
 
     def _score(self, score: Score) -> Score:
-        if self._case_text:
-            # The reason for a step's score tends to quote the step.
-            quotes_step = score.step and not self._step_text
-            return replace(score, comment=None) if quotes_step else score
-        return replace(
-            score, comment=None, metadata=None, value=None if score.kind == "text" else score.value
-        )
+        kept = score
+        if not self._case_text:
+            kept = replace(
+                score, comment=None, metadata=None, value=None if score.kind == "text" else score.value
+            )
+        elif score.step and not self._step_text:
+            kept = replace(score, comment=None)  # the reason for a step's score tends to quote the step
+        return score if kept == score else replace(kept, text_faithful=False)
 
     def _failure(self, failure: Failure) -> Failure:
         return failure if self._case_text else replace(failure, message=WITHHELD, traceback="")

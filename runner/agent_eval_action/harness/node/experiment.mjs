@@ -155,7 +155,10 @@ class Experiment {
 
 /** A stored trial as the SDK's item result, for the script's own check. */
 function replayed(item, { output, output_faithful, scores, trace_id }, datasetRunId) {
-  const evaluations = scores.map(toEvaluation);
+  const evaluations = scores.map((score) => {
+    const texts = ["comment", "metadata", ...(["categorical", "text"].includes(score.kind) ? ["value"] : [])];
+    return forbid(toEvaluation(score), score.text_faithful === false ? texts : []);
+  });
   const result = {
     output,
     evaluations,
@@ -163,11 +166,14 @@ function replayed(item, { output, output_faithful, scores, trace_id }, datasetRu
     datasetRunId: datasetRunId ?? undefined,
     item,
   };
-  if (output_faithful) return result;
-  return Object.defineProperty(result, "output", {
-    get() {
-      send({ type: "unfaithful" }); // reported apart, because the script may catch the error
-      throw new SetupError("This output was not stored faithfully, so the script's check cannot read it.");
-    },
-  });
+  return forbid(result, output_faithful ? [] : ["output"]);
+}
+
+function forbid(holder, names) {
+  const get = () => {
+    send({ type: "unfaithful" }); // reported apart, because the script may catch the error
+    throw new SetupError("This was not stored faithfully, so the script's check cannot read it.");
+  };
+  for (const name of names) Object.defineProperty(holder, name, { get });
+  return holder;
 }

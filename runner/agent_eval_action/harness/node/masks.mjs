@@ -35,12 +35,14 @@ export async function maskJson(json) {
 }
 
 export async function maskScore(score) {
-  return {
+  const masked = {
     ...score,
     value: typeof score.value === "string" ? await maskText(score.value) : score.value,
     comment: await maskText(score.comment),
     metadata: await maskJson(score.metadata),
   };
+  const same = (key) => JSON.stringify(masked[key] ?? null) === JSON.stringify(score[key] ?? null);
+  return { ...masked, text_faithful: ["value", "comment", "metadata"].every(same) };
 }
 
 export async function maskFailure(failure) {

@@ -1,0 +1,110 @@
+import json
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.execution.cases import MAX_CASE_BYTES, MAX_TRIALS, identify
+from agent_eval_action.execution.protocol import Item
+from agent_eval_action.record.file import MAX_FILE_BYTES, Journal, TrialLine, lines_of, read_run, write_run
+from agent_eval_action.record.privacy import Secrets
+from tests import scripting
+from tests.support import make_run, tool, trial
+
+FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+def saved(run):
+    path = Path("run.jsonl")
+    path.unlink(missing_ok=True)
+    write_run(run, path)
+    return path
+
+
+@given(st.dictionaries(st.text(), json_values, max_size=4))
+def test_any_run_reads_back_equal(outputs):
+    run = make_run(
+        {key: trial({"a": 1.0}, output=value, steps=[tool(key, value)]) for key, value in outputs.items()}
+    )
+    assert read_run(saved(run)) == run
+
+
+def test_a_file_cut_anywhere_keeps_its_finished_lines_and_can_be_continued():
+    path = saved(make_run({"a": trial({"x": 1.0}), "b": trial({"x": 0.0}, output="é" * 5)}))
+    whole = path.read_bytes()
+    for size in range(whole.rindex(b"\n", 0, -1) + 1, len(whole)):
+        path.write_bytes(whole[:size])
+        run = read_run(path)
+        assert run.experiments["support"].cases["a"].trials and not run.complete
+        with closing(Journal(run, path)) as journal:
+            journal.append(TrialLine("support", "b", trial({"x": 1.0})))
+        assert read_run(path) == run and run.complete
+
+
+def test_a_stored_format_1_run_opens_whole():
+    """The sample is frozen: every later release must keep all that it holds."""
+    run = read_run(FORMAT_1)
+    rewritten = [msgspec.json.decode(msgspec.json.encode(line)) for line in lines_of(run)]
+    assert rewritten == [json.loads(line) for line in FORMAT_1.read_text(encoding="utf-8").splitlines()]
+    assert run.complete
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace('"format":1', '"format":2'), "Upgrade agent-eval-action"),
+        (lambda text: text.replace('"type":"case"', '"type":"kase"'), "line 4, is damaged"),
+        (lambda text: "id,input\n", "not a run file"),
+        (lambda text: "", "not a run file"),
+    ],
+)
+def test_other_files_are_refused_with_the_cause(change, message):
+    path = saved(make_run({"a": trial()}))
+    path.write_text(change(path.read_text()))
+    with pytest.raises(UserError, match=message):
+        read_run(path)
+
+
+def test_limits_of_size_are_refused_by_name():
+    with Path("huge.jsonl").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(UserError, match="4 GiB"):
+        read_run(Path("huge.jsonl"))
+    Path("huge.jsonl").unlink()
+    with pytest.raises(UserError, match="Item 2 is over the limit of 20 MB"):
+        identify([Item(input=1), Item(input="x" * MAX_CASE_BYTES)], trials=1)
+    with pytest.raises(UserError, match="1,000,000 calls"):
+        identify([Item(input=1), Item(input=2)], trials=MAX_TRIALS)
+
+
+def test_outputs_that_are_huge_deep_or_not_json_are_kept_as_far_as_they_can_be():
+    scripting.script(f"""
+        deep = []
+        for _ in range(5000):
+            deep = [deep]
+        outputs = ["x" * {MAX_CASE_BYTES}, deep, float("nan"), {{1: b"\\xff"}}, "lone \\ud800"]
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(5), task=lambda item: outputs[item["input"]])
+    """)
+    outcome = scripting.run()
+    assert outcome.summary.status == "passed"
+    assert [t.output_faithful for t in scripting.trials(outcome)[:4]] == [False] * 4
+    assert (outcome.folder / "run.jsonl").stat().st_size < 20_000
+
+
+@given(st.text(min_size=8).filter(lambda s: s == s.strip() and s not in "[secret]"), st.text(), st.text())
+def test_a_secret_is_found_and_removed_in_plain_and_json_text(secret, before, after):
+    secrets = Secrets({"api_key": secret})
+    for text in (before + secret + after, json.dumps({"value": before + secret + after})):
+        assert secrets.appear_in(json.dumps(text, ensure_ascii=False).encode())
+        assert "[secret]" in secrets.scrub(text) and not Secrets({"NAME": secret}).appear_in(text.encode())
