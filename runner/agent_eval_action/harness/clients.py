@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import threading
 from typing import Any
 
 import httpx
@@ -32,6 +33,19 @@ def is_offline(client: Langfuse) -> bool:
 
 def _refuse(request: httpx.Request) -> httpx.Response:
     return httpx.Response(424, json={"message": NO_KEYS})
+
+
+def _skip_score_conversion() -> None:
+    """SDK 5 batches scores under their wire names, then spends a tenth of a quick run renaming them."""
+    from langfuse.api.scores import raw_client
+
+    convert = getattr(raw_client, "convert_and_respect_annotation_metadata", None)
+
+    def unless_batched(*, object_: Any, **options: Any) -> Any:
+        is_batch = type(threading.current_thread()).__name__ == "ScoreConsumer"
+        return object_ if is_batch or not convert else convert(object_=object_, **options)
+
+    vars(raw_client)["convert_and_respect_annotation_metadata"] = unless_batched
 
 
 class Clients:
@@ -130,6 +144,8 @@ class Clients:
         timeout = arguments.get("timeout") or int(os.environ.get("LANGFUSE_TIMEOUT") or 10)
         http = PatientClient(timeout=timeout, headers=arguments.get("additional_headers"))
         self._http.append(http)
+        if SDK.startswith("5."):
+            _skip_score_conversion()
         # SDK 4 sits out the interval when it flushes. SDK 5 posts scores to an endpoint with a low quota.
         batching = {"flush_at": 512, "flush_interval": 0.25 if SDK.startswith("4.") else 3}
         return {

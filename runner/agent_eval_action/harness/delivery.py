@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import httpx
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from .encoding import encode
 
 ATTEMPTS = 4
 RETRY_WINDOW_S = 8  # no new attempt after this long, not counting waits that the server asked for
@@ -102,7 +103,7 @@ class PatientExporter(SpanExporter):
             self._headers |= {"x-langfuse-ingestion-version": "4", "Content-Encoding": "gzip"}
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        body = encode_spans(spans).SerializeToString()
+        body = encode(spans)
         if len(body) > MAX_BODY_BYTES and len(spans) > 1:
             self.export(spans[: len(spans) // 2])
             return self.export(spans[len(spans) // 2 :])

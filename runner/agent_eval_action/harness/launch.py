@@ -32,6 +32,7 @@ if __name__ == "__main__":
         sys.exit()
     script = importlib.import_module(f"{PACKAGE}.script")
     gc.freeze()
+    gc.set_threshold(20_000)
     gc.enable()
     script.main(channel)
     gc.collect()

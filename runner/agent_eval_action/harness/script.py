@@ -34,8 +34,6 @@ class FileItem(dict[str, Any]):
 
 
 def main(channel: Channel) -> None:
-    # A thread that has finished waiting should not then wait 5 ms for the interpreter, on the clock.
-    sys.setswitchinterval(0.001)
     session = Session(channel, channel.receive())
     channel.last_flush = session.clients.flush
     hooks.install(session)
