@@ -84,8 +84,12 @@ def median(measure):
 
 
 def ours(work, *options, online=False, out=None):
-    command = [program("ours", "agent-eval"), "run", WORK / "script.py", "--out", out or uuid4().hex]
-    return timed([*command, *options], work, online)
+    out = Path(out or uuid4().hex)
+    timing = timed(
+        [program("ours", "agent-eval"), "run", WORK / "script.py", "--out", out, *options], work, online
+    )
+    assert "--no-notebook" in options or (out / "report.html").exists()
+    return timing
 
 
 def peer(environment, script, work, online=False):

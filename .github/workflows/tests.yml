@@ -30,4 +30,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: uv sync --locked
-      - run: uv run pytest
+      - run: uv run pytest --numprocesses auto
+      - if: runner.os == 'Linux'
+        run: ./dev lint

@@ -44,7 +44,7 @@ def run(request: Request) -> Outcome:
     record = setup.new_run(request, policy, launcher, scripts)
     folder = _folder_to_resume(request, record) if request.resume else setup.new_folder(request)
     if request.resume and (folder / RUN_FILE).exists():
-        record = _to_resume(folder, record)
+        record = _to_resume(folder, record, policy)
     outcome = evaluate(request, policy, launcher, record, folder)
     history.remember(outcome)
     return outcome
@@ -112,8 +112,8 @@ def _folder_to_resume(request: Request, fresh: Run) -> Path:
     )
 
 
-def _to_resume(folder: Path, fresh: Run) -> Run:
-    stored = read_run(folder)
+def _to_resume(folder: Path, fresh: Run, policy: Policy) -> Run:
+    stored = read_run(folder, brief=not policy.judges)
     for name, difference in SAME_TO_RESUME.items():
         if getattr(stored, name) != getattr(fresh, name):
             raise UserError(f"Cannot resume {folder}: it was made with {difference}. Start a new run.")

@@ -1,5 +1,6 @@
 """`run.jsonl`: a journal that is appended to as a run goes, and folded into a `Run` when read."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -174,11 +175,20 @@ def lines_of(run: Run) -> Iterator[AnyLine]:
 
 
 def write_run(run: Run, path: Path) -> None:
-    """Write a whole run to a new file. An existing run file is never overwritten."""
+    with _create(path) as file:
+        file.writelines(_encode(line) + b"\n" for line in lines_of(run))
+
+
+def copy_run(source: Path, path: Path) -> None:
+    with source.open("rb") as original, _create(path) as file:
+        shutil.copyfileobj(original, file)
+
+
+def _create(path: Path) -> BinaryIO:
+    """An existing run file is never overwritten."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with path.open("xb") as file:
-            file.writelines(_encode(line) + b"\n" for line in lines_of(run))
+        return path.open("xb")
     except FileExistsError:
         raise UserError(
             f"{path} already holds a run. Choose another --out, or use `agent-eval run --resume`."
