@@ -48,7 +48,7 @@ def test_the_readme_lists_every_page():
 def test_each_command_has_an_example_and_a_row_and_run_has_its_options_listed():
     for command in visible(commands):
         assert re.search(rf"agent-eval .*{command.name}", command.help), command.name
-        assert re.search(rf"^\| `[^`]*{command.name}", text("docs/commands.md"), re.M), command.name
+        assert re.search(rf"^\| `[^|]*{command.name}", text("docs/commands.md"), re.M), command.name
     options = [param for param in commands.get_command(None, "run").params if isinstance(param, click.Option)]
     listed = re.findall(r"^\| `(--[\w-]+)", text("docs/commands.md"), re.M)
     assert sorted(listed) == sorted((option.secondary_opts or option.opts)[0] for option in options)
