@@ -172,3 +172,9 @@ def test_twenty_kills_lose_no_finished_case():
     resumed, whole = (read_summary(folder)["experiments"][0] for folder in ("out", "whole"))
     assert resumed["reasons"] == whole["reasons"] and resumed["scored"] == count
     assert all(resumed["metrics"][name] == whole["metrics"][name] for name in ("exact", "mean", "cost_usd"))
+
+
+def test_a_long_run_shows_progress(monkeypatch, capfd):
+    monkeypatch.setattr("agent_eval_action.execution.recorder.PROGRESS_EVERY_S", 0)
+    run(environment={"STOP": "1 / 0"})
+    assert "x: 8 of 8 done, 1 failed, $0.02 so far" in capfd.readouterr().out
