@@ -26,12 +26,14 @@ def allowance(tolerance: float | str | None, baseline: float) -> float:
 
 
 def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
+    compared = []
     for name, metric in metrics.items():
         if (rule := policy.metrics.get(name)) is None or rule.better is None:
             continue
         if not metric.gated:
             yield from _ungated(name, rule, metric)
         elif metric.delta is not None:
+            compared.append(name)
             yield from _mean_change(name, rule, metric, pair)
             if metric.kind != "run":
                 yield from _case_changes(name, rule, pair)
@@ -40,6 +42,22 @@ def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Ite
             yield Finding("error", f"{text} Check its evaluator.", name)
         elif pair.shared and metric.baseline is None and metric.value is not None:
             yield Finding("warning", f"`{name}` was not compared: the baseline has no value for it.")
+    yield from _too_few_cases(pair, metrics, compared)
+
+
+def _too_few_cases(pair: Pair, metrics: dict[str, Metric], compared: list[str]) -> Iterator[Finding]:
+    """One warning for all such scores, so that it cannot bury the verdict."""
+    blind = {
+        name: metrics[name].paired
+        for name in compared
+        if metrics[name].detectable is None
+        and metrics[name].verdict == "within_noise"
+        and pair.pass_fail(name)
+    }
+    if blind:
+        cases = ("up to " if len(set(blind.values())) > 1 else "") + count(max(blind.values()), "case")
+        text = f"With {cases}, no drop in {listed(list(blind), 3)} can stand out from noise."
+        yield Finding("warning", f"{text} Add cases or trials, or set `min` or `deterministic`.")
 
 
 def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
@@ -71,9 +89,6 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
         metric.detectable = 1 / metric.paired
     elif metric.detectable is not None:
         metric.detectable = max(metric.detectable, allowed)
-    elif pair.pass_fail(name) and metric.verdict == "within_noise":
-        text = f"With {count(metric.paired, 'case')}, no drop in `{name}` can stand out from noise."
-        yield Finding("warning", f"{text} Add cases or trials, or set `min` or `deterministic`.")
     worse = exceeds(loss(metric.paired_value, rule.better), loss(metric.baseline, rule.better))
     if not (worse if metric.kind == "run" else metric.verdict == "worse"):
         return

@@ -16,6 +16,8 @@ MAX_MESSAGE = 1_000
 
 
 def describe(failure: Failure, limit: int = ROW_CHARACTERS) -> str:
+    if failure.name == "SetupError":  # ours: its message stands alone
+        return shortened(failure.message, limit)
     return shortened(f"{failure.name}: {failure.message}" if failure.message else failure.name, limit)
 
 

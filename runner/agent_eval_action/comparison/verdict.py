@@ -123,6 +123,13 @@ def _assess(
             "To block on any such case, give its score `better` and `deterministic = true` in the policy."
         )
         findings.append(Finding("warning", f"{text}: {listed(summary.newly_failing)}. {advice}"))
+    ruled = {name for each in (own, base) if each for name, stated in each.metrics.items() if stated.better}
+    worse = [
+        n for n, m in ruling.metrics.items() if m.kind == "score" and m.verdict == "worse" and n not in ruled
+    ]
+    if worse and not any(finding.blocks for finding in findings):
+        text = f"{listed(worse, 3)} got worse, beyond noise."
+        findings.append(Finding("warning", f"{text} To block on a score, give it `better` in the policy."))
     return findings
 
 
@@ -185,7 +192,9 @@ def _baseline_findings(
         yield Finding("error", f"{text}: {info.source}" if info.source else f"{text}.")
     for baseline in filter(None, baselines):
         matched = {twin.name for own in run.experiments.values() if (twin := baseline.counterpart(own, run))}
-        if gone := [name for name in baseline.experiments if name not in matched]:
+        failed = {path for path, script in run.scripts.items() if script.failure}
+        gone = [n for n, one in baseline.experiments.items() if n not in matched and one.script not in failed]
+        if gone:
             text = f"This run lacks {count(len(gone), 'experiment')} that the baseline has"
             yield Finding("warning", f"{text}: {listed(gone)}.")
         # These are about what was read. A stored run's warnings are about its own job, which is past.

@@ -91,7 +91,7 @@ def _crashes(experiment: ExperimentSummary, with_text: bool) -> Block:
         lines = wording.crash_lines(crash, with_text=with_text)
         return prose(wording.crash_title(crash), 1_500) + GAP + code_block(lines)
 
-    crashes = experiment.crashes
+    crashes = wording.crashes(experiment)
     title = "Traceback"
     if experiment.errored and crashes:
         more = f" and {len(crashes) - 1:,} more" if len(crashes) > 1 else ""

@@ -90,12 +90,13 @@ def _changed_cases(page: "_Page", experiment: ExperimentSummary, with_text: bool
 
 
 def _crashes(page: "_Page", experiment: ExperimentSummary, with_text: bool) -> None:
-    for crash in experiment.crashes[:MAX_CRASHES]:
+    crashes = wording.crashes(experiment)
+    for crash in crashes[:MAX_CRASHES]:
         page.title(wording.crash_title(crash), "bad")
         for line in wording.crash_lines(crash, with_text=with_text):
             page.say(line, " " * (2 + min(len(line) - len(line.lstrip()), 8)))
-    if len(experiment.crashes) > MAX_CRASHES:
-        page.say(f"… and {numbers.count(len(experiment.crashes) - MAX_CRASHES, 'other error')}.")
+    if len(crashes) > MAX_CRASHES:
+        page.say(f"… and {numbers.count(len(crashes) - MAX_CRASHES, 'other error')}.")
 
 
 class _Page:

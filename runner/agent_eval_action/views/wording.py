@@ -9,6 +9,7 @@ from agent_eval_action.views.text import last_lines, listed, one_line, quoted
 
 MAX_NAMES = 8
 MAX_CATEGORIES = 5
+LIBRARY_FRAMES = "  … in installed packages"
 _SEVERITY: dict[Status, int] = {"error": 0, "regression": 1, "passed": 2}
 
 
@@ -159,16 +160,37 @@ def categories(experiment: ExperimentSummary) -> list[str]:
     return lines
 
 
+def crashes(experiment: ExperimentSummary) -> list[Crash]:
+    """Those with more to show than their error, which is among the reasons where no case is concerned."""
+    return [crash for crash in experiment.crashes if crash.cases or crash.traceback]
+
+
 def crash_title(crash: Crash) -> str:
-    where = f" in {count(len(crash.cases), 'case')}: {names(crash.cases, 30)}" if crash.cases else ""
+    where = f" in {count(len(crash.cases), 'case')}: {names(crash.cases)}" if crash.cases else ""
     return f"The {crash.where} failed{where}."
 
 
 def crash_lines(crash: Crash, *, with_text: bool) -> list[str]:
     """The end of the traceback, which may quote a case, and the error if that does not end with it."""
-    lines = last_lines(crash.traceback) if with_text else []
+    lines = last_lines(_without_libraries(crash.traceback)) if with_text else []
+    if lines and not crash.cases:
+        return lines
     error = one_line(crash.error, 1_000)
     return lines if error[:150] in one_line(" ".join(lines), 10_000) else [*lines, error]
+
+
+def _without_libraries(traceback: str) -> str:
+    """A framework's frames would push the user's own out of view."""
+    lines: list[str] = []
+    in_library = False
+    for line in traceback.split("\n"):
+        if not line.startswith("    "):
+            in_library = line.startswith("  File ") and "site-packages" in line
+        if not in_library:
+            lines.append(line)
+        elif lines[-1:] != [LIBRARY_FRAMES]:
+            lines.append(LIBRARY_FRAMES)
+    return "\n".join(lines)
 
 
 def _suspects(suspects: list[Suspect]) -> list[str]:
