@@ -86,6 +86,8 @@ MISTAKES = {
         {"PYTHONPATH": "."},
         "pip install",
     ),
+    "cases for a script": (GOOD, "", ["cases.csv"], {}, "`--dataset cases.csv`"),
+    "a spreadsheet saved as text": (GOOD, "", ["--dataset", "cases.txt"], {}, "CSV UTF-8"),
     "a wrong shard": (GOOD, "", ["--shard", "0/4"], {}, "I from 1 to N"),
 }
 
@@ -95,8 +97,10 @@ def test_a_mistake_gets_a_short_message_that_names_the_fix(mistake):
     body, policy, arguments, environment, fix = MISTAKES[mistake]
     script(body)
     write("agent-eval.toml", policy)
+    write("cases.csv", "input\n1")
+    write("cases.txt", "input\n1")
     if "PYTHONPATH" in environment:
         write("langfuse.py", "")  # in case that interpreter has the SDK
     done = agent_eval("run", "eval.py", "--no-notebook", *arguments, env=environment)
-    assert done.returncode == 2 and fix in re.sub(r"\s+", " ", done.stdout)
+    assert done.returncode == 2 and re.sub(r"\s+", " ", done.stdout).count(fix) == 1
     assert "Traceback" not in done.stdout and len(done.stdout.splitlines()) < 20

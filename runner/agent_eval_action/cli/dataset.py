@@ -22,11 +22,13 @@ def dataset() -> None:
 
     Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY, and LANGFUSE_BASE_URL outside the EU cloud.
 
-    Example: agent-eval dataset push cases.csv support
+    \b
+    Example:
+      agent-eval dataset push cases.csv support
     """
 
 
-@dataset.command()
+@dataset.command(short_help="Send a file's cases to a Langfuse dataset.")
 @click.argument("file", type=FILE)
 @click.argument("name", required=False)
 @click.option("--prune", is_flag=True, help="Archive the dataset's cases that the file does not hold.")
@@ -35,7 +37,9 @@ def push(file: Path, name: str | None, prune: bool) -> None:
 
     Cases keep their ids, so pushing twice is the same as pushing once.
 
-    Example: agent-eval dataset push cases.csv support
+    \b
+    Example:
+      agent-eval dataset push cases.csv support
     """
     from agent_eval_action.datasets.files import read_dataset
     from agent_eval_action.langfuse import datasets
@@ -50,7 +54,7 @@ def push(file: Path, name: str | None, prune: bool) -> None:
         click.echo(f"{fate}: {listed(pushed.only_there)}.")
 
 
-@dataset.command()
+@dataset.command(short_help="Write a Langfuse dataset to a file.")
 @click.argument("name")
 @click.argument("file", type=FILE)
 @click.option("--version", metavar="TIME", help="The dataset as it was then, such as 2027-01-02T12:00:00Z.")
@@ -58,7 +62,9 @@ def push(file: Path, name: str | None, prune: bool) -> None:
 def pull(name: str, file: Path, version: str | None, force: bool) -> None:
     """Write the Langfuse dataset NAME to FILE, in the format of its suffix.
 
-    Example: agent-eval dataset pull support cases.csv
+    \b
+    Example:
+      agent-eval dataset pull support cases.csv
     """
     from agent_eval_action.datasets.writing import check_writable, write_dataset
     from agent_eval_action.langfuse import datasets
@@ -75,7 +81,7 @@ def pull(name: str, file: Path, version: str | None, force: bool) -> None:
     click.echo(f"Wrote {_cases(len(items))} to {file}.")
 
 
-@dataset.command("from-traces")
+@dataset.command("from-traces", short_help="Turn production traces into cases.")
 @click.argument("target")
 @click.argument("trace_ids", nargs=-1, metavar="[TRACE_ID]...")
 @click.option("--score", metavar="NAME", help="Take the traces where this score is low.")
@@ -96,7 +102,9 @@ def from_traces(
 ) -> None:
     """Turn production traces into cases in TARGET: a new file, or a Langfuse dataset to add to.
 
-    Example: agent-eval dataset from-traces failures.csv --score user_feedback --below 0.5
+    \b
+    Example:
+      agent-eval dataset from-traces bad.csv --score feedback --below 0.5
     """
     import os
 

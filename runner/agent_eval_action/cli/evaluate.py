@@ -14,6 +14,7 @@ from agent_eval_action.log import log
 from agent_eval_action.pipeline import merging, stored
 from agent_eval_action.pipeline import run as running
 from agent_eval_action.pipeline.baseline import load
+from agent_eval_action.pipeline.history import latest_folder
 from agent_eval_action.pipeline.request import Outcome, Request, parse_shard
 from agent_eval_action.policy import load_policy
 from agent_eval_action.record.approved import approved_text, is_approved
@@ -39,7 +40,7 @@ def verdict_options(command: Callable[..., int]) -> Callable[..., int]:
             "--out",
             type=PATH,
             metavar="DIR",
-            help="The output folder [default: a new one in .agent-eval/runs].",
+            help="The output folder. Default: a new one under .agent-eval/runs.",
         ),
         click.option(
             "--baseline",
@@ -81,7 +82,7 @@ def wants_colour() -> bool:
 
 
 @click.command()
-@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @verdict_options
 @click.option(
     "--dataset", metavar="NAME_OR_FILE", help="A Langfuse dataset, or a CSV, JSON, JSONL or YAML file."
@@ -157,13 +158,18 @@ def score(path: str, **options: Any) -> int:
 
 
 @click.command()
-@click.argument("path", metavar="RUN")
+@click.argument("path", metavar="[RUN]", required=False)
 @click.option(
-    "--out", type=PATH, metavar="FILE", help=f"[default: the policy's `baseline`, else {APPROVED_FILE}]"
+    "--out",
+    type=PATH,
+    metavar="FILE",
+    help=f"Where to write [default: the policy's `baseline`, else {APPROVED_FILE}].",
 )
 @config_option
-def approve(path: str, out: Path | None, config: Path | None) -> None:
+def approve(path: str | None, out: Path | None, config: Path | None) -> None:
     """Write a run's scores to a baseline file to commit.
+
+    With no RUN, the latest one made here.
 
     \b
     Example:
@@ -173,8 +179,9 @@ def approve(path: str, out: Path | None, config: Path | None) -> None:
     out = out or Path(in_policy or APPROVED_FILE)
     if out.exists() and not (out.is_file() and is_approved(out)):
         raise UserError(f"{out} exists and is no approved baseline. Name another file with --out.")
+    path = path or str(latest_folder())
     text = approved_text(load(path, brief=True))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, encoding="utf-8", newline="\n")
     setting = "" if in_policy else f', with `baseline = "{out.as_posix()}"` in agent-eval.toml'
-    click.echo(f"Wrote {out}. Commit it{setting}.")
+    click.echo(f"Wrote {out} from {path}. Commit it{setting}.")

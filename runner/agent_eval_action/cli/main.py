@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from agent_eval_action.errors import UserError
+from agent_eval_action.errors import UserError, suggest
 
 # Command name: the module that defines it, under that name.
 COMMANDS = {
@@ -34,6 +34,13 @@ class Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__package__}.{COMMANDS[cmd_name]}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command `{args[0]}`. {suggest(args[0], COMMANDS.keys() - {'action'})}")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

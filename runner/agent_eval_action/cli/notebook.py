@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.home import home
+from agent_eval_action.home import HOME, home
+from agent_eval_action.pipeline.history import latest_folder
 from agent_eval_action.policy import POLICY_FILE
 from agent_eval_action.record.file import RUN_FILE, run_file
 from agent_eval_action.summary import SUMMARY_FILE
@@ -21,7 +22,7 @@ PATH_PARAMETERS = ("run", "runs", "baseline", "summary", "config", "labels")
 
 @click.command()
 @click.argument("name")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -56,15 +57,19 @@ def notebook(
 
     NAME is report, case, cost, trends, agreement, or the path of your own .ipynb. The first RUN is the
     one under study and the second is its baseline. An output folder alone brings its own baseline.
+    With no RUN, the latest one made here; for trends, all of them.
 
     \b
     Examples:
       agent-eval notebook report NEW_RUN BASELINE_RUN
-      agent-eval notebook case RUN -p case=refund-7
-      agent-eval notebook agreement RUN -p first=judge -p second=human -p labels=labels.csv
+      agent-eval notebook case -p case=refund-7
+      agent-eval notebook agreement RUN -p first=judge -p labels=labels.csv
       agent-eval notebook trends history/ --fail-on-breach
     """
     source = find_notebook(name)
+    if not runs:
+        latest = latest_folder()
+        runs = (str(HOME / "runs" if name == "trends" else latest),)
     target = (out or (Path() if copy else Path(os.path.relpath(home())) / "notebooks")) / source.name
     if target.resolve() == source.resolve() or (copy and target.exists()):
         raise UserError(f"{target} exists and may hold your edits. Choose another --out.")

@@ -33,7 +33,7 @@ def init() -> None:
     """Write a script, dataset, policy and workflow.
 
     Beside existing scripts it writes only what is missing, with a policy drawn from the last run. It
-    overwrites nothing.
+    overwrites nothing: where the policy gates no score, it prints the rules to add.
 
     \b
     Example:

@@ -9,7 +9,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.record.model import digest
 
 # Taken for files too, so that the message says to export them and not that Langfuse has no such dataset.
-UNREADABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
+UNREADABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".txt", ".ods", ".numbers", ".parquet")
 
 
 def is_dataset_file(name: str) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agent_eval_action.comparison.pooling import alike, pool
 from agent_eval_action.errors import UserError
+from agent_eval_action.git import find_commit
 from agent_eval_action.pipeline.request import Baseline
 from agent_eval_action.policy import Policy
 from agent_eval_action.record.approved import is_approved, read_approved
@@ -28,6 +29,10 @@ def load(reference: str, *, brief: bool = False, like: Run | None = None) -> Run
             _match(run, like)
         return run
     path = Path(reference)
+    if not path.exists() and find_commit(reference):
+        raise UserError(
+            f"No run at {path}. To compare with that commit, use `run --baseline git:{reference}`."
+        )
     return read_approved(path, like) if names_approved(reference) else read_run(path, brief=brief)
 
 

@@ -9,6 +9,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit, git_bytes
 from agent_eval_action.pipeline.baseline import comparable, described, from_references, names_approved
 from agent_eval_action.pipeline.request import Baseline, Request
+from agent_eval_action.pipeline.setup import wrong_folder
 from agent_eval_action.policy import POLICY_FILE, Policy, parse_policy
 from agent_eval_action.record.approved import is_approved, read_approved
 from agent_eval_action.record.model import Run
@@ -20,7 +21,7 @@ class Gate:
         self.policy = policy
         self.baseline: Run | None = None
         self.info = BaselineInfo()
-        self.notes: list[str] = []
+        self.notes = [note] if not request.config and (note := wrong_folder()) else []
         self._request = request
         self._base = request.base_commit and fetch_commit(request.base_commit)
         self.base_policy = self._read_base_policy()

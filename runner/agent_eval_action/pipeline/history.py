@@ -33,11 +33,17 @@ def remember(outcome: Outcome) -> None:
             pointer.write_bytes(msgspec.json.encode([str(outcome.folder.resolve()), run.id]))
 
 
+def latest_folder() -> Path:
+    """Of the latest run made here, whatever its verdict."""
+    if not (HOME / LATEST).exists():
+        raise UserError("No run was made in this folder. Name a RUN, or make one with `agent-eval run`.")
+    folder = Path((HOME / LATEST).read_text(encoding="utf-8"))
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
 def latest_summary() -> Summary | None:
-    """Of the latest run in this folder, whatever its verdict."""
     try:
-        folder = Path((HOME / LATEST).read_text(encoding="utf-8"))
-        return read_summary(folder / SUMMARY_FILE)
+        return read_summary(latest_folder() / SUMMARY_FILE)
     except (OSError, UserError):
         return None
 

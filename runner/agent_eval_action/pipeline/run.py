@@ -8,11 +8,12 @@ from pathlib import Path
 
 from agent_eval_action.comparison.verdict import cut_short
 from agent_eval_action.errors import UserError
-from agent_eval_action.execution.launcher import Launcher
+from agent_eval_action.execution.launcher import AGENT, Launcher
 from agent_eval_action.execution.plans import Measure
 from agent_eval_action.execution.script_pass import CANCELLED
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
+from agent_eval_action.log import log
 from agent_eval_action.pipeline import history, setup
 from agent_eval_action.pipeline.baseline import from_references, names_approved
 from agent_eval_action.pipeline.gate import Gate
@@ -35,6 +36,10 @@ SAME_TO_RESUME = {
     "graders": "other checks or judges",
     "case_text": "another `case_text` setting",
 }
+SAME_SERVER = (
+    "A `git:` baseline starts no server, so both sides called the same `agent.url`. "
+    "Compare with a stored run or an approved file."
+)
 
 
 def run(request: Request) -> Outcome:
@@ -45,6 +50,8 @@ def run(request: Request) -> Outcome:
     folder = _folder_to_resume(request, record) if request.resume else setup.new_folder(request)
     if request.resume and (folder / RUN_FILE).exists():
         record = _to_resume(folder, record, policy)
+        if record.complete:
+            log(f"{folder} has no case left to run. To run any again, even a crashed one, drop --resume.\n")
     outcome = evaluate(request, policy, launcher, record, folder)
     history.remember(outcome)
     return outcome
@@ -54,8 +61,10 @@ def evaluate(
     request: Request, policy: Policy, launcher: Launcher, record: Run, folder: Path, shards: Run | None = None
 ) -> Outcome:
     """Take a new or stored run to its verdict. With `shards`, their trials stand in for the agent."""
-    find_baseline = _baseline_finder(request, policy, record)
+    find_baseline = _baseline_finder(request, policy, record, folder)
     gate = Gate(request, policy)
+    if AGENT in record.scripts and policy.agent and policy.agent.url and _names_commit(request):
+        gate.notes.append(SAME_SERVER)
     with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
         if not (request.resume and (folder / RUN_FILE).exists()):
             write_run(record, folder / RUN_FILE)
@@ -77,7 +86,13 @@ def evaluate(
     return outcome
 
 
-def _baseline_finder(request: Request, policy: Policy, record: Run) -> Callable[[Settler], Baseline]:
+def _names_commit(request: Request) -> bool:
+    return not callable(request.baseline) and any(name.startswith("git:") for name in request.baseline)
+
+
+def _baseline_finder(
+    request: Request, policy: Policy, record: Run, folder: Path
+) -> Callable[[Settler], Baseline]:
     """Does now what may fail on a typing mistake, before any agent call. The rest waits for the run."""
     named = request.baseline
     if record.shard or named == ["none"]:
@@ -85,6 +100,11 @@ def _baseline_finder(request: Request, policy: Policy, record: Run) -> Callable[
     if callable(named):
         search = ThreadPoolExecutor(1).submit(named)
         return lambda settler: search.result()
+    if not named and request.resume and record.complete and (folder / BASELINE_FILE).exists():
+        kept = Baseline(
+            BaselineInfo("found", "the baseline it had before"), [read_run(folder / BASELINE_FILE)]
+        )
+        return lambda settler: kept
     if not named and history.is_local():
         return lambda settler: history.last_passing(record, policy)
     if not named:

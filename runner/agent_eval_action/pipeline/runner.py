@@ -40,6 +40,11 @@ def measure(journal: Journal, launcher: Launcher, bench: Bench, planner: Measure
             continue
         script = ScriptPass(path, planner, launcher, journal, bench).run()
         script.duration_s += earlier.duration_s
+        if script.failure and script.failure.name == "ModuleNotFoundError":
+            script.warnings.append(
+                f"The script ran in `{launcher.python}`. Install the module there, or activate your "
+                "project's environment, or name its interpreter with --python."
+            )
         script.warnings = list(dict.fromkeys(earlier.warnings + script.warnings))
         journal.append(ScriptLine(Privacy(journal.run).script(script)))
 

@@ -18,7 +18,7 @@ from agent_eval_action.execution.protocol import Job
 from agent_eval_action.git import git, git_bytes
 from agent_eval_action.home import home
 from agent_eval_action.pipeline.request import Request
-from agent_eval_action.policy import Policy, load_policy
+from agent_eval_action.policy import POLICY_FILE, Policy, load_policy
 from agent_eval_action.record.model import Dataset, Git, Run, Script, digest
 from agent_eval_action.record.privacy import Privacy, Secrets
 from agent_eval_action.scoring.rescore import graders_digest
@@ -52,14 +52,29 @@ def policy_for(request: Request) -> Policy:
     return replace(policy, **stated, case_text=policy.case_text and request.case_text is not False)
 
 
+def wrong_folder() -> str | None:
+    """What to say where this folder has no policy, and one above it in the checkout has."""
+    if Path(POLICY_FILE).exists():
+        return None
+    depth = (git("rev-parse", "--show-cdup") or "").count("../")
+    for up in ("../" * steps for steps in range(1, depth + 1)):
+        if Path(up, POLICY_FILE).exists():
+            return f"The policy `{up}{POLICY_FILE}` applies only in its own folder. Run `cd {up}` first."
+    return None
+
+
 def scripts_for(request: Request, policy: Policy) -> list[str]:
+    for path in request.paths:
+        if is_dataset_file(path) and Path(path).is_file():
+            raise UserError(f"{path} is no script. If it holds cases, give it as `--dataset {path}`.")
     if request.paths:
         return [path.as_posix() for path in discover(request.paths)]
     if policy.agent is None and Path(DEFAULT_SCRIPTS).is_dir():
         return [path.as_posix() for path in discover([DEFAULT_SCRIPTS])]
     if policy.agent is None:
         raise UserError(
-            "Name a script to run, as in `agent-eval run my_eval.py`, or an [agent] in agent-eval.toml. "
+            wrong_folder()
+            or "Name a script to run, as in `agent-eval run my_eval.py`, or an [agent] in agent-eval.toml. "
             "`agent-eval init` writes a script to start from."
         )
     if policy.dataset is None:

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
+from agent_eval_action.errors import UserError
 from agent_eval_action.execution.discovery import scripts_in
-from agent_eval_action.pipeline.setup import DEFAULT_SCRIPTS
-from agent_eval_action.policy import POLICY_FILE, load_policy
+from agent_eval_action.git import git
+from agent_eval_action.pipeline.setup import DEFAULT_SCRIPTS, wrong_folder
+from agent_eval_action.policy import POLICY_FILE, Agent, load_policy
 from agent_eval_action.starter.rules import STARTER_RULES, rules_from_last_run
 
 SCRIPT = Path(DEFAULT_SCRIPTS, "experiment.py")
@@ -34,6 +36,8 @@ _templates = Environment(loader=PackageLoader(__package__), trim_blocks=True, ke
 
 def initialise() -> Iterator[str]:
     """Write the missing files, and say what was done and what comes next."""
+    if advice := wrong_folder():
+        raise UserError(f"{advice} For a project of its own here, create an empty {POLICY_FILE} first.")
     policy = load_policy()
     scripts = [path for path in sorted(scripts_in(Path())) if ENTRY_POINT.search(path.read_bytes())]
     if scripts or policy.agent:
@@ -44,7 +48,8 @@ def initialise() -> Iterator[str]:
         yield _write(DATASET, "cases.csv")
         yield _write(Path(POLICY_FILE), "policy.toml", rules=STARTER_RULES, dataset=DATASET.as_posix())
     paths = [path.as_posix() for path in scripts]
-    yield from _workflow(paths)
+    yield from _workflow(paths, policy.agent)
+    yield from _missing_rules()
     dataset = ["--dataset", DATASET.as_posix()] if scripts == [SCRIPT] and _needs_dataset() else []
     yield f"\nNext: {shlex.join(['agent-eval', 'run', *paths, *dataset])}"
 
@@ -53,9 +58,21 @@ def _needs_dataset() -> bool:
     return DATASET.exists() and not load_policy().dataset
 
 
-def _workflow(paths: list[str]) -> Iterator[str]:
+def _missing_rules() -> Iterator[str]:
+    policy = load_policy()
+    if policy.metrics or policy.experiments:
+        return
+    if rules := rules_from_last_run():
+        yield f"\nNo score is gated yet. Going by the last run, add to {POLICY_FILE}:"
+        yield from ("\n".join(["", f"[metrics.{rule.key}]", *rule.lines]) for rule in rules)
+    else:
+        yield "\nNo score is gated yet. After a run, `agent-eval init` shows the rules to add."
+
+
+def _workflow(paths: list[str], agent: Agent | None) -> Iterator[str]:
     action = _action_reference()
-    for workflow in sorted(WORKFLOWS.glob("*.y*ml")):
+    workflows = Path(git("rev-parse", "--show-cdup") or "", WORKFLOWS)  # GitHub reads only the root's
+    for workflow in sorted(workflows.glob("*.y*ml")):
         text = workflow.read_bytes()
         if b"agent-eval-action@" in text:
             yield f"Kept {workflow.as_posix()}"
@@ -68,8 +85,19 @@ def _workflow(paths: list[str]) -> Iterator[str]:
         NODE_INSTALLS
     ] * node
     installs = [next((run for name, run in group.items() if Path(name).exists()), None) for group in groups]
-    values = {"action": action, "paths": paths, "node": node, "installs": filter(None, installs)}
-    yield _write(WORKFLOWS / "agent-eval.yml", "workflow.yml", **values)
+    values: dict[str, object] = {
+        "action": action,
+        "paths": paths,
+        "node": node,
+        "installs": filter(None, installs),
+    }
+    folder = (git("rev-parse", "--show-prefix") or "").rstrip("/")
+    url = agent and agent.url
+    variables = re.findall(r"\$\{(\w+)\}", " ".join([url, *agent.headers.values()])) if agent and url else []
+    values |= {"folder": folder, "server": bool(url), "variables": list(dict.fromkeys(variables))}
+    yield _write(workflows / "agent-eval.yml", "workflow.yml", **values)
+    if url:
+        yield "In the workflow, start your agent's server before the action."
     if action == UNKNOWN_ACTION:
         yield "In the workflow, replace OWNER with the GitHub account that holds agent-eval-action."
 
