@@ -28,6 +28,11 @@ def test_case_picks_the_worst_and_shows_it_across_runs_and_trials():
         assert expected in text
 
 
+def test_many_trials_of_one_run_do_not_crowd_the_other_out_of_the_table():
+    runs = [saved("new", agent_run(1, trials=12)), saved("old", agent_run(1))]
+    assert "trial 8 trial 9 old" in text_of(show("case", runs=runs, case="case-0"))
+
+
 def test_an_unknown_or_ambiguous_case_says_what_to_set():
     runs = [saved("run", with_second_experiment(agent_run(8)))]
     with pytest.raises(UserError, match="Did you mean `case-7`"):

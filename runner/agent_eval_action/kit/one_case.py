@@ -85,11 +85,23 @@ def find(
     raise UserError(f"No run has a case `{case}`. {suggest(case, known)}")
 
 
+def _by_turn(found: Sequence[Appearance]) -> list[tuple[int, Appearance, str, Trial]]:
+    """Every run gets its first trial in before any gets a second."""
+    ranked = [(turn, one, *attempt) for one in found for turn, attempt in enumerate(one.attempts())]
+    return sorted(ranked, key=lambda entry: entry[0])
+
+
 def overview(found: Sequence[Appearance]) -> Section:
     """The question, and how each trial did."""
     first = found[0]
-    attempts = [attempt for appearance in found for attempt in appearance.attempts()]
-    shown = attempts[:MAX_COLUMNS]
+    attempts = _by_turn(found)
+    # A run is named over its first column only: folder names are long.
+    shown = [
+        (label.removeprefix(f"{one.run.label}, ") if turn else label, trial)
+        for one in found
+        for turn, owner, label, trial in attempts[:MAX_COLUMNS]
+        if owner is one
+    ]
     scores = [trial.numbers() for _, trial in shown]
     rows: list[Sequence[str]] = [
         ["Crashed", *(badge("crashed", "bad") if trial.crashed else "" for _, trial in shown)],
@@ -141,9 +153,8 @@ def differences(found: Sequence[Appearance]) -> Section:
 
 def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
     """Each trial's output, scores with their reasons, timeline and tree of steps."""
-    # Every run gets its first trial in before any gets a second.
-    ranked = [(turn, one, *attempt) for one in found for turn, attempt in enumerate(one.attempts())]
-    shown = sorted(ranked, key=lambda entry: entry[0])[:limit]
+    ranked = _by_turn(found)
+    shown = ranked[:limit]
     longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
     blocks: list[Block] = []
     for _, appearance, label, trial in shown:

@@ -59,7 +59,7 @@ def explanation(summary: Summary) -> Section:
         found = experiment.explanation
         yield bullets(map(wording.sentence, found.findings))
         if experiment.newly_failing and not found.findings:
-            yield paragraph("No change in behaviour stands out from chance.")
+            yield paragraph("No shared cause of the new failures stands out from chance.")
         if found.differences:
             yield tag("h3", "What else differs between the runs") + bullets(found.differences)
         for name, change in (("cost_usd", found.cost), ("latency_s", found.latency)):
