@@ -98,7 +98,9 @@ def test_a_missing_module_names_the_interpreter_and_blames_nothing_else():
     script(GOOD)
     run(out=Path("out"))
     script("import shop")
-    (warning,) = only(run(baseline=["out"])).warnings
+    outcome = run(baseline=["out"])
+    (warning,) = only(outcome).warnings
+    assert "Compared with" not in said(outcome)
     assert sys.executable in warning and "--python" in warning
 
 
@@ -116,6 +118,14 @@ def test_too_few_cases_is_one_warning_however_many_scores():
     run(out=Path("out"))
     (warning,) = only(run(baseline=["out"])).warnings
     assert "With 2 cases, no drop in `a`, `b`, `c` and 2 more" in warning
+
+
+def test_a_broken_case_that_cannot_be_confirmed_says_what_would_block_it():
+    script(GOOD)
+    write("agent-eval.toml", "[metrics.exact]\nbetter = 'higher'")
+    run(out=Path("out"))
+    script(GOOD.replace("task=echo", "task=lambda item: 0"))
+    assert "`deterministic = true`, or use `--baseline git:REF`" in said(run(baseline=["out"]))
 
 
 def test_resuming_a_finished_run_says_so_and_keeps_its_baseline(capsys):

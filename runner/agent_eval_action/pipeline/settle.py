@@ -85,6 +85,12 @@ class Settler:
                     self._rerun(wanted, side, base)
             except UserError as error:
                 self.gate.notes.append(str(error))
+        else:
+            self.gate.notes.append(
+                "Flipped cases stay inconclusive: the baseline has no commit of its own to re-run. "
+                "Give their score `deterministic = true`"
+                + ("." if self._same_endpoint() or self.base_commit else ", or use `--baseline git:REF`.")
+            )
         return self.gate.judge(self.journal.run)
 
     def _rerun(self, wanted: dict[str, dict[int, Wanted]], side: Side, launcher: Launcher) -> None:

@@ -37,7 +37,7 @@ _templates = Environment(loader=PackageLoader(__package__), trim_blocks=True, ke
 def initialise() -> Iterator[str]:
     """Write the missing files, and say what was done and what comes next."""
     if advice := wrong_folder():
-        raise UserError(f"{advice} For a project of its own here, create an empty {POLICY_FILE} first.")
+        raise UserError(f"{advice} For a project of its own here, create an empty {POLICY_FILE}.")
     policy = load_policy()
     scripts = [path for path in sorted(scripts_in(Path())) if ENTRY_POINT.search(path.read_bytes())]
     if scripts or policy.agent:

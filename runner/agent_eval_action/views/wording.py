@@ -68,11 +68,12 @@ def baseline(summary: Summary) -> str:
     info = summary.baseline
     if summary.shard:
         return "A shard reports errors only: `agent-eval merge` gives the verdict."
+    if not any(experiment.cases for experiment in summary.experiments):
+        return ""
     if info.state == "none":
         return f"No baseline yet{_because(info.source)}"
     if info.state != "found":
-        measured = any(experiment.cases for experiment in summary.experiments)
-        return "Not compared with a baseline." if measured and info.state == "off" else ""
+        return "Not compared with a baseline." if info.state == "off" else ""
     details = []
     if info.created_at:
         elapsed = _aware(summary.created_at) - _aware(info.created_at)
