@@ -13,7 +13,6 @@ HEAVY = {
     "httpx",
     "jsonschema",
     "yaml",
-    "genai_prices",
     "langfuse",
     "numpy",
 }

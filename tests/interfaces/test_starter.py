@@ -78,6 +78,7 @@ MISTAKES = {
     "no experiment function": ("", "", [], {}, "Add `def experiment(context):`"),
     "no context parameter": ("def experiment(): pass", "", [], {}, "a parameter named `context`"),
     "no data": (GOOD.replace("data=items(2), ", ""), "", [], {}, "--dataset"),
+    "a misspelt path": (GOOD, "", ["evl.py"], {}, "Did you mean `eval.py`?"),
     "no such python": (GOOD, "", ["--python", "pyhton"], {}, "No Python at `pyhton`"),
     "a python without the SDK": (
         GOOD,

@@ -172,7 +172,7 @@ def test_the_base_commit_imports_its_own_code(base, monkeypatch, installed):
         write(packages / "agent-1.dist-info/RECORD", "agent/__init__.py,,")
         write(packages / "agent-1.dist-info/direct_url.json", json.dumps({"url": Path.cwd().as_uri()}))
     monkeypatch.setenv("VIRTUAL_ENV", str(Path("venv").resolve()))
-    outcome = run(baseline=["git:HEAD"])
+    outcome = run(baseline=["git:HEAD"], python="venv" if installed == "copy" else None)
     assert [call.split(":")[0] for call in calls()] == ["candidate"] * 20 + ["base"] * 20
     assert only(outcome).metrics["exact"].baseline == 1 and only(outcome).status == "regression"
 

@@ -165,7 +165,7 @@ def test_twenty_kills_lose_no_finished_case():
         assert not started & finished
         experiments = read_run(OUT).experiments.values() if (OUT / "run.jsonl").exists() else []
         stored = {case.id[1:] for one in experiments for case in one.cases.values() if case.trials}
-        assert stored >= finished and len(started - stored) <= 2 * concurrency
+        assert stored >= finished and len(started - stored) <= concurrency
         finished = stored
     assert agent_eval(*arguments, "--out", "out", "--resume").returncode == 1
     assert agent_eval(*arguments, "--out", "whole").returncode == 1

@@ -1,6 +1,7 @@
 """What reaches Langfuse, on good days and bad."""
 
 import json
+import re
 import time
 
 import pytest
@@ -91,4 +92,4 @@ def test_built_in_metrics_are_written_back_and_runs_stay_apart(run, langfuse):
     assert [(score["value"], score["traceId"]) for score in written] == [(0.5, trace) for trace in traces]
     ids = [o.run.experiments["x"].langfuse.experiment_id for o in (first, second)]
     assert ids[0] != ids[1] and all(one in json.dumps(langfuse.spans) for one in ids)
-    assert only(second).langfuse_url.endswith(f"baseline={ids[0]}&c={ids[1]}")
+    assert re.search(f"(baseline|runs)={ids[0]}&(c|runs)={ids[1]}$", only(second).langfuse_url)

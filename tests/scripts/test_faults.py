@@ -41,6 +41,14 @@ def test_crashed_tasks_and_evaluators_are_named_and_never_pass(run, request, onl
     assert "judge" in judges.crashes[0].where and judges.crashes[0].cases == ["c0", "c2", "c4", "c6", "c8"]
 
 
+def test_an_evaluator_with_too_few_parameters_is_told_the_fix(run):
+    script("""
+        def experiment(context):
+            context.run_experiment(name="x", data=items(1), task=echo, evaluators=[lambda output: None])
+    """)
+    assert "add `**kwargs`" in trials(run())[0].failures[0].message
+
+
 def test_what_ran_before_a_crash_is_kept(run):
     script("""
         def experiment(context):

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from agent_eval_action.errors import UserError
@@ -17,6 +18,9 @@ def discover(paths: Iterable[str]) -> list[Path]:
         matches = [pattern] if Path(pattern).exists() else _matches(pattern)
         found = {script for match in matches for script in scripts_in(Path(match))}
         if not found:
+            near = get_close_matches(pattern, map(str, Path(pattern).parent.glob("*")), n=1, cutoff=0.75)
+            if near and not Path(pattern).exists():
+                raise UserError(f"No experiment script at `{pattern}`. Did you mean `{near[0]}`?")
             raise UserError(
                 f"No experiment script at `{pattern}`. Give a file, folder or glob of {' '.join(SUFFIXES)} "
                 f"files, relative to {Path.cwd()}. Names that start with `.` or `_` are skipped."

@@ -23,13 +23,15 @@ BASE_URL_NAMES = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
 
 def find_python(stated: str | None) -> str:
     if stated:
-        if found := shutil.which(stated):
+        if found := _python_in(stated) or shutil.which(stated):
             return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link
-        raise UserError(f"No Python at `{stated}`. Give --python the path of an interpreter.")
-    if active := os.environ.get("VIRTUAL_ENV"):
-        folder = Path(active, "Scripts" if sys.platform == "win32" else "bin")
-        return shutil.which("python", path=folder) or sys.executable
-    return sys.executable
+        raise UserError(f"No Python at `{stated}`. Give --python an interpreter or a virtual environment.")
+    active = os.environ.get("VIRTUAL_ENV")
+    return (active and _python_in(active)) or sys.executable
+
+
+def _python_in(environment: str) -> str | None:
+    return shutil.which("python", path=Path(environment, "Scripts" if sys.platform == "win32" else "bin"))
 
 
 @dataclass(frozen=True)

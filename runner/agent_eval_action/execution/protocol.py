@@ -139,6 +139,10 @@ class Finished(Event, tag="finished"):
     dataset_run_id: str | None = None
 
 
+class Recorded(Event, tag="recorded"):
+    """Reply: true, which tells the harness that every trial it has sent is in the run file."""
+
+
 class LateScore(Event, tag="score"):
     """Made with `create_score` outside a running trial. With no trace, it is the last experiment's."""
 
@@ -186,6 +190,7 @@ AnyEvent = (
     | Started
     | Returned
     | Finished
+    | Recorded
     | LateScore
     | ExperimentFinished
     | Unfaithful

@@ -62,6 +62,8 @@ class ScriptPass:
         end = None
         try:
             child.send(launcher.job_for(path))
+            # While the harness starts. Later, finished cases would wait in the pipe, where a kill loses them.
+            self._bench.prices.load()
             for line in child.events():
                 event = self._event(line)
                 if isinstance(event, protocol.ScriptFinished):
@@ -99,6 +101,8 @@ class ScriptPass:
             case protocol.Finished():
                 self._tasks_started.pop(event.entry, None)
                 self._recorders[-1].finished(event)
+            case protocol.Recorded():
+                child.send(True)
             case protocol.Ready():
                 self._recorders[-1].ready(event.entry)
             case protocol.Started():

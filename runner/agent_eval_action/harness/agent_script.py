@@ -144,7 +144,10 @@ def http_agent(url: str, headers: dict[str, str]) -> Agent:
             raise AgentError(f"{url} gave no reply: {type(error).__name__}: {error}") from None
         text = body.decode(response.encoding or "utf-8", errors="replace")
         if not response.is_success:
-            raise AgentError(f"{url} answered {response.status_code}: {text[:QUOTED_CHARACTERS].strip()}")
+            fix = " Check `headers` under [agent]." if response.status_code in (401, 403) else ""
+            raise AgentError(
+                f"{url} answered {response.status_code}: {text[:QUOTED_CHARACTERS].strip()}{fix}"
+            )
         if not response.headers.get("Content-Type", "").partition(";")[0].endswith(("/json", "+json")):
             return structure_or_text(text)
         try:

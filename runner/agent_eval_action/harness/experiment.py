@@ -18,6 +18,7 @@ from .spans import Recording, Scope, has_usage, scope, span_record
 from .turns import Turns
 from .values import failure_record, field, is_plain, name_of, score_record, to_json
 
+WORTH_KEEPING_S = 0.02  # a quicker task called no model
 NOT_TRACED = "tracing is switched off or sampled"
 
 
@@ -64,6 +65,9 @@ class Experiment:
                 recording.failures.append(failure_record(error, "task"))
         del self._session.collector.running[index]
         self._report(recording, result)
+        # No case starts while a paid one is unrecorded. A paced plan asks before each start anyway.
+        if not self._plan["paced"] and (recording.latency_s or 0) > WORTH_KEEPING_S:
+            self._channel.ask("recorded")
         return result if entry["counted"] else None
 
     async def _admitted(self, index: int) -> bool:

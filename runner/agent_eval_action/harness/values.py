@@ -116,13 +116,19 @@ def failure_record(error: BaseException, stage: str, source: str = "") -> dict[s
         )
     elif "running event loop" in message or "event loop is already running" in message:
         message += NESTED_LOOP_FIX
+    elif "unexpected keyword argument" in message and not _own_frames(error):
+        message += ". The SDK passes every argument by name: add `**kwargs` to its parameters."
     record = {"stage": stage, "name": type(error).__name__, "message": message, "source": source}
     if not has_ancestor(error, "SetupError"):
         details = traceback.TracebackException.from_exception(error)
-        details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(PLUMBING)]
+        details.stack[:] = _own_frames(error)
         _drop_sdk_context(details)
         record["traceback"] = "".join(details.format()).replace(PROJECT_PREFIX, "")
     return record
+
+
+def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(PLUMBING)]
 
 
 def _drop_sdk_context(details: traceback.TracebackException) -> None:

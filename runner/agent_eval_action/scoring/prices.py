@@ -15,6 +15,10 @@ class Prices:
         self._at = at
         self._tariffs: dict[tuple[str, bool], Tariff | None] = {}
 
+    def load(self) -> None:
+        """Load the table now, not on first use. It takes a quarter of a second."""
+        find_tariff("gpt-4o", {}, self._at)
+
     def price(self, trial: Trial) -> None:
         """Set the cost of each step, and the trial's tokens, cost and judge cost."""
         trial.tokens, trial.cost_usd, trial.cost_note = self.total(trial.steps)
