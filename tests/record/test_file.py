@@ -41,13 +41,21 @@ def test_any_run_reads_back_equal(outputs):
 def test_a_file_cut_anywhere_keeps_its_finished_lines_and_can_be_continued():
     path = saved(make_run({"a": trial({"x": 1.0}), "b": trial({"x": 0.0}, output="é" * 5)}))
     whole = path.read_bytes()
-    for size in range(whole.rindex(b"\n", 0, -1) + 1, len(whole)):
+    for size in range(whole.rindex(b"\n", 0, -1) + 1, len(whole) - 1):
         path.write_bytes(whole[:size])
         run = read_run(path)
         assert run.experiments["support"].cases["a"].trials and not run.complete
         with closing(Journal(run, path)) as journal:
             journal.append(TrialLine("support", "b", trial({"x": 1.0})))
         assert read_run(path) == run and run.complete
+
+
+def test_a_last_line_with_no_line_break_is_kept():
+    path = saved(make_run({"a": trial({"x": 1.0})}))
+    path.write_bytes(path.read_bytes().rstrip())
+    with closing(Journal(read_run(path), path)) as journal:
+        journal.append(TrialLine("support", "a", trial({"x": 0.0}, index=1)))
+    assert len(read_run(path).experiments["support"].cases["a"].trials) == 2
 
 
 def test_a_stored_format_1_run_opens_whole():

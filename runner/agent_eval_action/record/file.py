@@ -1,7 +1,9 @@
 """`run.jsonl`: a journal that is appended to as a run goes, and folded into a `Run` when read."""
 
+import os
 import shutil
 import threading
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -132,8 +134,8 @@ def read_run(path: Path, *, brief: bool = False) -> Run:
     with path.open("rb") as file:
         run = _read_header(path, file.readline())
         for number, text in enumerate(file, start=2):
-            if not text.endswith(b"\n") or text.isspace():
-                continue  # a kill can tear the last line; every line before it is good
+            if text.isspace() or _is_torn(text):
+                continue
             try:
                 line = _decode(text)
                 apply(run, line)
@@ -144,6 +146,16 @@ def read_run(path: Path, *, brief: bool = False) -> Run:
             if brief and isinstance(line, TrialLine):
                 shorten(line.trial)
     return run
+
+
+def _is_torn(text: bytes) -> bool:
+    """A kill can cut the last line short. An editor may drop its line break, which loses nothing."""
+    try:
+        if not text.endswith(b"\n"):
+            msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return True
+    return False
 
 
 def _read_header(path: Path, text: bytes) -> Run:
@@ -202,8 +214,11 @@ class Journal:
         self.run = run
         self._lock = threading.Lock()  # judges finish on other threads
         self._file: BinaryIO = path.open("r+b")
-        self._file.truncate(sum(len(line) for line in self._file if line.endswith(b"\n")))
-        self._file.seek(0, 2)
+        (last,) = deque(self._file, maxlen=1)
+        if _is_torn(last):
+            self._file.truncate(self._file.seek(-len(last), os.SEEK_END))
+        elif not last.endswith(b"\n"):
+            self._file.write(b"\n")
 
     def append(self, *lines: AnyLine) -> None:
         with self._lock:
