@@ -69,6 +69,10 @@ def from_references(references: list[str], policy: Policy, like: Run | None = No
     return Baseline(BaselineInfo("found", f"`{references[0]}`"), runs)
 
 
+def none_given(policy: Policy) -> Baseline:
+    return Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
+
+
 def prices_for(run: Run, policy: Policy) -> Prices:
     return Prices({**run.prices, **policy.prices}, run.created_at)
 

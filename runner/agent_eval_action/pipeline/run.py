@@ -8,14 +8,14 @@ from pathlib import Path
 
 from agent_eval_action.comparison.verdict import cut_short
 from agent_eval_action.errors import UserError
-from agent_eval_action.execution.launcher import AGENT, Launcher
+from agent_eval_action.execution.launcher import Launcher
 from agent_eval_action.execution.plans import Measure
 from agent_eval_action.execution.script_pass import CANCELLED
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
 from agent_eval_action.log import log
 from agent_eval_action.pipeline import history, setup
-from agent_eval_action.pipeline.baseline import from_references, names_approved
+from agent_eval_action.pipeline.baseline import from_references, names_approved, none_given
 from agent_eval_action.pipeline.gate import Gate
 from agent_eval_action.pipeline.outputs import command_for, warm_report, write_outputs
 from agent_eval_action.pipeline.request import Baseline, Outcome, Request
@@ -36,10 +36,6 @@ SAME_TO_RESUME = {
     "graders": "other checks or judges",
     "case_text": "another `case_text` setting",
 }
-SAME_SERVER = (
-    "A `git:` baseline starts no server, so both sides called the same `agent.url`. "
-    "Compare with a stored run or an approved file."
-)
 
 
 def run(request: Request) -> Outcome:
@@ -63,8 +59,6 @@ def evaluate(
     """Take a new or stored run to its verdict. With `shards`, their trials stand in for the agent."""
     find_baseline = _baseline_finder(request, policy, record, folder)
     gate = Gate(request, policy)
-    if AGENT in record.scripts and policy.agent and policy.agent.url and _names_commit(request):
-        gate.notes.append(SAME_SERVER)
     with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
         if not (request.resume and (folder / RUN_FILE).exists()):
             write_run(record, folder / RUN_FILE)
@@ -86,10 +80,6 @@ def evaluate(
     return outcome
 
 
-def _names_commit(request: Request) -> bool:
-    return not callable(request.baseline) and any(name.startswith("git:") for name in request.baseline)
-
-
 def _baseline_finder(
     request: Request, policy: Policy, record: Run, folder: Path
 ) -> Callable[[Settler], Baseline]:
@@ -108,7 +98,7 @@ def _baseline_finder(
     if not named and history.is_local():
         return lambda settler: history.last_passing(record, policy)
     if not named:
-        return lambda settler: Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
+        return lambda settler: none_given(policy)
     if named[0].startswith("git:"):
         ref = named[0].removeprefix("git:")
         if ref != request.base_commit and not fetch_commit(ref):

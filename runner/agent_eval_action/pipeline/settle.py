@@ -19,6 +19,10 @@ from agent_eval_action.summary import BaselineInfo, Summary
 from agent_eval_action.views.numbers import count
 
 BASE_JOURNAL = "base-in-progress.jsonl"
+SAME_SERVER = (
+    "A `git:` baseline starts no server, so both sides called the same `agent.url`. "
+    "Compare with a stored run or an approved file."
+)
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Settler:
 
     def run_base(self, ref: str) -> Baseline:
         """A commit's own run, as a baseline."""
+        if self._same_endpoint():
+            self.gate.notes.append(SAME_SERVER)
         try:
             if not (commit := fetch_commit(ref)):
                 raise UserError(f"git could not fetch `{ref}`.")

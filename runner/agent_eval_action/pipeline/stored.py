@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.pipeline import setup
-from agent_eval_action.pipeline.baseline import from_references, load, names_approved, prices_for
+from agent_eval_action.pipeline.baseline import from_references, load, names_approved, none_given, prices_for
 from agent_eval_action.pipeline.gate import Gate
 from agent_eval_action.pipeline.outputs import command_for, warm_report, write_outputs
 from agent_eval_action.pipeline.request import Baseline, Outcome, Request
@@ -12,7 +12,6 @@ from agent_eval_action.policy import Policy
 from agent_eval_action.record.file import RUN_FILE, copy_run, read_run, run_file, write_run
 from agent_eval_action.record.model import Run
 from agent_eval_action.scoring.rescore import rescore
-from agent_eval_action.summary import BaselineInfo
 
 
 def compare(request: Request, *, score_again: bool = False) -> Outcome:
@@ -58,4 +57,4 @@ def _baseline(request: Request, policy: Policy, run: Run) -> Baseline:
         raise UserError("A `git:` baseline calls the agent, so only `run` takes it. Give a stored run.")
     if named:
         return from_references(named, policy, like=run)
-    return Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
+    return none_given(policy)
