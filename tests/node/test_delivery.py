@@ -25,7 +25,8 @@ def test_with_no_keys_nothing_is_requested(sdk, langfuse):
     prompt = 'await context.client.prompt.get("system", { fallback: "Be brief." });'
     script(picture + prompt + SIMPLE + "await context.client.shutdown();")
     assert run("gate.ts", expect=0, env={"LANGFUSE_BASE_URL": langfuse.url}).value("exact") == 1
-    assert "LANGFUSE_PUBLIC_KEY" in run("gate.ts", "--dataset", "remote", expect=2, out="2").log
+    refused = run("gate.ts", "--dataset", "remote", expect=2, out="2")
+    assert "there are no keys" in " ".join(refused.log.split())
     assert langfuse.requests == []
 
 
