@@ -13,11 +13,11 @@ from zlib import crc32
 
 import numpy as np
 
-from agent_eval_action.comparison.confirmation import SIDES, Confirmation
-from agent_eval_action.comparison.verdict import summarize
-from agent_eval_action.policy import MetricRule, Policy
-from agent_eval_action.record.file import trials_of
-from agent_eval_action.record.model import Case, Experiment, Run, Score, Script, Trial
+from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.comparison.rules.suspects import SIDES, Confirmation
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.run_file import trials_of
+from agent_eval_action.model.runs import Case, Experiment, Run, Score, Script, Trial
 
 # The mean pass rate, and the correlation between two trials of one case.
 SUITES = {"flaky": (0.42, 0.40), "steady": (0.85, 0.75)}

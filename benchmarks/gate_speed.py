@@ -12,8 +12,8 @@ from time import process_time
 import numpy as np
 from gate import TWELVE_METRICS, Scenario, agents, seeded
 
-from agent_eval_action.comparison.shuffling import SHUFFLES
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.comparison.statistics.shuffling import SHUFFLES
 
 CASES = 10_000
 

@@ -16,7 +16,7 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from agent_eval_action.demo.show import show_demo
-from agent_eval_action.views.comment import Links, render_comment
+from agent_eval_action.reports.comment import Links, render_comment
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 OFFLINE = [

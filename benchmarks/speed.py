@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from agent_eval_action.record.file import read_run
+from agent_eval_action.model.run_file import read_run
 from tests.fakes.langfuse import FakeLangfuse
 
 ROOT = Path(__file__).parent.parent

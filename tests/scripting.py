@@ -4,8 +4,8 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-from agent_eval_action.pipeline import run as pipeline
-from agent_eval_action.pipeline.request import Request
+from agent_eval_action.jobs import run as pipeline
+from agent_eval_action.jobs.options import Request
 from tests.support import write
 
 PRELUDE = """\

@@ -8,7 +8,7 @@ import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agent_eval_action.record.model import Case, Experiment, Failure, Run, Score, Script, Step, Trial, digest
+from agent_eval_action.model.runs import Case, Experiment, Failure, Run, Score, Script, Step, Trial, digest
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "agent_eval_action"]

@@ -5,10 +5,10 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.pipeline.request import Baseline, Request
-from agent_eval_action.pipeline.run import run
-from agent_eval_action.summary import BaselineInfo, Metric, Status, Summary
-from agent_eval_action.views.terminal import render_terminal
+from agent_eval_action.jobs.options import Baseline, Request
+from agent_eval_action.jobs.run import run
+from agent_eval_action.model.summary import BaselineInfo, Metric, Status, Summary
+from agent_eval_action.reports.terminal import render_terminal
 
 Pathish = str | PathLike[str]
 

@@ -1,8 +1,10 @@
-"""The text of a user's file, the same whichever system saved it."""
+"""Text from users and agents: reading it from a file, and making it safe to print."""
 
 import io
 import re
 import unicodedata
+from collections.abc import Collection
+from itertools import islice
 
 from agent_eval_action.errors import UserError
 
@@ -20,3 +22,49 @@ def file_text(content: bytes, origin: object) -> str:
         return text
     # An accent must equal the same accent saved in two code points. Escapes such as \n take none.
     return "".join(unicodedata.normalize("NFC", part) for part in re.split(r"(\\.)", text))
+
+
+# Colour codes, control characters, marks that reverse the reading order, and what is no character.
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_COMMAND_START = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
+TRACEBACK_LINES = 14
+LINE_CHARACTERS = 320
+
+
+def one_line(text: str, limit: int) -> str:
+    """At most `limit` printable characters on one line."""
+    return shortened(" ".join(_printable(shortened(text, 8 * limit)).split()), limit)
+
+
+def last_lines(text: str, count: int = TRACEBACK_LINES) -> list[str]:
+    """The end of a traceback, with its indentation."""
+    lines = _printable(text[-8 * count * LINE_CHARACTERS :]).expandtabs(4).rstrip().splitlines()
+    kept = [shortened(line, LINE_CHARACTERS) for line in lines[-count:]]
+    return ["…", *kept] if len(lines) > count else kept
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def without_commands(page: str) -> str:
+    """GitHub's runner obeys a line that starts with two colons. The page keeps its size."""
+    return _COMMAND_START.sub(r"\1:;", page)
+
+
+def quoted(name: str, limit: int = 80) -> str:
+    """A name for a sentence, where names stand between backticks."""
+    return "`{}`".format(one_line(name, limit).replace("`", "'") or "?")
+
+
+def listed(names: Collection[str], most: int = 5, limit: int = 100) -> str:
+    """`a`, `b`, `c` and 12 more"""
+    shown = ", ".join(quoted(name, limit) for name in islice(names, most))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def _printable(text: str) -> str:
+    # GitHub's runner obeys `##[` anywhere in a line.
+    return _UNPRINTABLE.sub("", text).replace("##[", "## [")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_eval_action.harness import agent_script
-from agent_eval_action.harness.agent_script import AgentError, SetupError
+from agent_eval_action.harness.python import agent_script
+from agent_eval_action.harness.python.agent_script import AgentError, SetupError
 from tests.fakes.server import FakeServer
 from tests.support import agent_eval, read_summary, write
 

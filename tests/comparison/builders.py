@@ -1,5 +1,5 @@
-from agent_eval_action.comparison.verdict import summarize
-from agent_eval_action.policy import parse_policy
+from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.policy import parse_policy
 from tests.support import make_run, trial
 
 GATED = '[metrics.accuracy]\nbetter = "higher"\n'

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.baselines.approved import approved_text, is_approved, read_approved
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
-from agent_eval_action.record.approved import approved_text, is_approved, read_approved
-from agent_eval_action.record.file import write_run
-from agent_eval_action.record.model import Score
+from agent_eval_action.model.run_file import write_run
+from agent_eval_action.model.runs import Score
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
 from tests.support import make_run, tool, trial, write
 

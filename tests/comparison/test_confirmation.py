@@ -1,8 +1,7 @@
 import pytest
 
-from agent_eval_action.comparison.confirmation import SIDES, Confirmation
-from agent_eval_action.comparison.suspects import failures_needed
-from agent_eval_action.record.file import trials_of
+from agent_eval_action.comparison.rules.suspects import SIDES, Confirmation, failures_needed
+from agent_eval_action.model.run_file import trials_of
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
 from tests.support import make_run, trial
 

@@ -1,7 +1,7 @@
 import pytest
 
-from agent_eval_action.comparison.pooling import alike, pool
-from agent_eval_action.record.model import Git, Step
+from agent_eval_action.baselines.pooling import alike, pool
+from agent_eval_action.model.runs import Git, Step
 from tests.comparison.builders import cases_of, scored
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from agent_eval_action.comparison.verdict import summarize
-from agent_eval_action.record.model import Score, Step
-from agent_eval_action.summary import BaselineInfo
+from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.runs import Score, Step
+from agent_eval_action.model.summary import BaselineInfo
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
 from tests.support import make_run, trial
 

@@ -6,9 +6,9 @@ import sys
 import msgspec
 import pytest
 
-from agent_eval_action.comparison.verdict import summarize
-from agent_eval_action.record.model import Dataset, Failure, LangfuseLink, Regression, Score, Script
-from agent_eval_action.summary import MAX_ROWS, Summary
+from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.runs import Dataset, Failure, LangfuseLink, Regression, Score, Script
+from agent_eval_action.model.summary import MAX_ROWS, Summary
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
 from tests.support import ROOT, make_run, tool, trial
 

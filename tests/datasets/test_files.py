@@ -12,7 +12,7 @@ from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.datasets.tables import placed_rows
 from agent_eval_action.datasets.writing import write_dataset
 from agent_eval_action.errors import UserError
-from agent_eval_action.record.model import digest
+from agent_eval_action.model.runs import digest
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_eval_action.explanation.diff import diff_steps
-from agent_eval_action.record.model import Step
+from agent_eval_action.comparison.explanation.diff import diff_steps
+from agent_eval_action.model.runs import Step
 from tests.support import tool
 
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_eval_action.explanation import chance
-from agent_eval_action.explanation.explain import explain
-from agent_eval_action.record.model import Dataset, Step
-from agent_eval_action.summary import Metric
+from agent_eval_action.comparison.explanation.explain import explain
+from agent_eval_action.comparison.statistics import chance
+from agent_eval_action.model.runs import Dataset, Step
+from agent_eval_action.model.summary import Metric
 from tests.support import make_run, recorded_run, tool, trial
 
 MOVED = {name: Metric(1, 1, verdict="worse", kind="usage") for name in ("cost_usd", "tokens", "latency_s")}

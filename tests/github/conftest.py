@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_eval_action.github import api
+from agent_eval_action.github import rest as api
 from agent_eval_action.github.context import Context
 from tests.fakes.github import TOKEN, FakeGitHub
 from tests.github.project import Project

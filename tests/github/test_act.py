@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from agent_eval_action.execution.node import install_sdk
+from agent_eval_action.running.node_sdk import install_sdk
 from tests.github.project import git
 from tests.support import ROOT
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from agent_eval_action.action import inputs as request_module
+from agent_eval_action.action import python_sdk as sdk
+from agent_eval_action.action import step as action
+from agent_eval_action.action.inputs import Inputs, build_request, install_sdks
+from agent_eval_action.action.step import TRUNCATED, result_json
 from agent_eval_action.errors import UserError
-from agent_eval_action.github import action, sdk
-from agent_eval_action.github import request as request_module
 from agent_eval_action.github.context import Context
-from agent_eval_action.github.inputs import Inputs
-from agent_eval_action.github.outputs import TRUNCATED, result_json
-from agent_eval_action.github.request import build_request, install_sdks
-from agent_eval_action.pipeline.request import Outcome, Request
-from agent_eval_action.summary import ExperimentSummary, Summary, read_summary
-from agent_eval_action.views.result import result_v1
+from agent_eval_action.jobs.options import Outcome, Request
+from agent_eval_action.model.summary import ExperimentSummary, Summary, read_summary
+from agent_eval_action.reports.result import result_v1
 from tests.fakes.github import TOKEN, zipped
 from tests.github.project import AGENT, POLICY, SCRIPT, breaking
 from tests.github.result_shape import in_v1_shape

@@ -9,18 +9,18 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
+from agent_eval_action.baselines.artifact_search import find_baseline
 from agent_eval_action.cli.github import history
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.git import fetch_commit, find_commit, git
 from agent_eval_action.github import artifacts
-from agent_eval_action.github.baseline import find_baseline
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.label import is_accepted
 from agent_eval_action.github.target import Target, fetch_base, find_target
 from agent_eval_action.kit.history import load_history
-from agent_eval_action.policy import MetricRule, Policy
-from agent_eval_action.record.file import lines_of, read_run
-from agent_eval_action.record.model import Git
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.run_file import lines_of, read_run
+from agent_eval_action.model.runs import Git
 from tests.fakes.github import TOKEN, zipped
 from tests.fakes.server import FakeServer
 from tests.support import make_run, trial, write

@@ -8,16 +8,16 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_eval_action.action.relay import relay
 from agent_eval_action.cli.github import publish as publish_command
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.artifacts import MAX_BYTES
-from agent_eval_action.github.job import annotate
+from agent_eval_action.github.context import annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, default_key, key_of, page_name
-from agent_eval_action.github.relay import relay
-from agent_eval_action.policy import MetricRule, Policy
-from agent_eval_action.summary import ExperimentSummary
-from agent_eval_action.views.comment import render_comment
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.summary import ExperimentSummary
+from agent_eval_action.reports.comment import render_comment
 from tests.fakes.github import BOT, zipped
 from tests.support import make_run, trial
 

@@ -41,7 +41,7 @@ def test_the_docs_list_every_input_and_output_as_action_yml_does():
 def test_every_input_is_passed_on_and_read():
     """A composite action gets no INPUT_* variables. Under act it does, which would hide a gap."""
     passed = next(step for step in ACTION["runs"]["steps"] if step.get("id") == "run")["env"]
-    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("runner/*/github/*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("runner/*/action/*.py"))
     for name in ACTION["inputs"]:
         assert passed[f"AGENT_EVAL_INPUT_{name.upper()}"] == f"${{{{ inputs.{name} }}}}"
         assert f'"{name}"' in source

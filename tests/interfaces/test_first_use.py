@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.pipeline import run as pipeline
-from agent_eval_action.pipeline.request import Request
+from agent_eval_action.jobs import run as pipeline
+from agent_eval_action.jobs.options import Request
+from agent_eval_action.reports.terminal import render_terminal
 from agent_eval_action.starter.project import initialise
-from agent_eval_action.views.terminal import render_terminal
 from tests.fakes.server import FakeServer
 from tests.scripting import commit, only, run, script
 from tests.support import agent_eval, write

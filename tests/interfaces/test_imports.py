@@ -20,7 +20,7 @@ HEAVY = {
 
 def test_the_harness_imports_only_what_the_sdk_brings():
     imported = set()
-    for path in (ROOT / "runner/agent_eval_action/harness").glob("*.py"):
+    for path in (ROOT / "runner/agent_eval_action/harness/python").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 10))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.split(".")[0] for alias in node.names}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agent_eval_action.policy import load_policy
+from agent_eval_action.model.policy import load_policy
 from agent_eval_action.starter.project import initialise
 from tests.scripting import run, script
 from tests.support import agent_eval, read_summary, write

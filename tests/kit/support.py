@@ -9,10 +9,10 @@ from pathlib import Path
 import nbformat
 from bs4 import BeautifulSoup
 
-from agent_eval_action.record.file import write_run
-from agent_eval_action.record.model import Git, Score, Step
-from agent_eval_action.record.privacy import Privacy
-from agent_eval_action.views.notebook_files import find_notebook
+from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model.run_file import write_run
+from agent_eval_action.model.runs import Git, Score, Step
+from agent_eval_action.reports.notebook.process import find_notebook
 from tests.support import make_run, tool, trial
 
 NOTEBOOKS = ("report", "case", "cost", "trends", "agreement")

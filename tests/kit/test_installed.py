@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from agent_eval_action.views.notebook_page import render_page
+from agent_eval_action.reports.notebook.execution import render_page
 from tests.fakes.server import FakeServer
 from tests.kit.support import CHROMIUM_FLAGS, NOTEBOOKS, agent_run, saved
 from tests.support import ROOT

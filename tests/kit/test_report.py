@@ -9,13 +9,13 @@ from bs4 import BeautifulSoup
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.kit import one_case, plots, report
 from agent_eval_action.kit.api import LoadedRun, compare, load_run
 from agent_eval_action.kit.display import Section
-from agent_eval_action.policy import MetricRule, Policy
-from agent_eval_action.summary import Attribution, Share
-from agent_eval_action.views.notebook_files import find_notebook
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.summary import Attribution, Share
+from agent_eval_action.reports.notebook.process import find_notebook
 from tests.kit.support import (
     NOTEBOOKS,
     POLICY,

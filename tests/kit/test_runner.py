@@ -14,13 +14,13 @@ import psutil
 import pytest
 from bs4 import BeautifulSoup
 
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
-from agent_eval_action.pipeline.request import Request
-from agent_eval_action.pipeline.stored import compare
-from agent_eval_action.policy import Policy
-from agent_eval_action.record.file import write_run
-from agent_eval_action.views.notebook import Report
+from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.stored import compare
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.run_file import write_run
+from agent_eval_action.reports.notebook.process import Report
 from tests.kit.support import agent_run, saved, team_notebook
 from tests.support import write
 
@@ -106,7 +106,9 @@ def test_a_failing_notebook_is_an_error_that_names_the_cell(source, message):
 def test_no_process_outlives_a_killed_run(moment):
     team_notebook("open('started', 'w').close()\nwhile True: pass")
     then = "report.render(Path())" if moment == "executing" else "time.sleep(600)"
-    start = "from agent_eval_action.views.notebook import Report; report = Report(Path('team.ipynb'))"
+    start = (
+        "from agent_eval_action.reports.notebook.process import Report; report = Report(Path('team.ipynb'))"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", f"import time; from pathlib import Path; {start}; {then}"]
     ) as run:

@@ -11,8 +11,8 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse import experiments
 from agent_eval_action.langfuse.cases import match_to
 from agent_eval_action.langfuse.experiments import read_experiment
-from agent_eval_action.record.file import read_run
-from agent_eval_action.record.model import digest
+from agent_eval_action.model.run_file import read_run
+from agent_eval_action.model.runs import digest
 from tests.fakes.langfuse import FakeLangfuse
 from tests.support import agent_eval, make_run, read_summary, trial, write
 

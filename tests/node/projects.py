@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from agent_eval_action.execution.node import install_sdk
-from agent_eval_action.record.file import read_run
+from agent_eval_action.model.run_file import read_run
+from agent_eval_action.running.node_sdk import install_sdk
 from tests.support import ROOT, agent_eval, read_summary, write
 
 SDKS = ["5.3.0", "latest"]

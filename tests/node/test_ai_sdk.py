@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_eval_action.execution.node import COMPANIONS, LANGFUSE_PACKAGES
+from agent_eval_action.running.node_sdk import COMPANIONS, LANGFUSE_PACKAGES
 from tests.fakes.model import FakeModel, calls_then
 from tests.node.projects import installed, run, script
 

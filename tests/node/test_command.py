@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.execution.node import ASKED_FOR, SDK_PACKAGES, install_sdk, node_command
-from agent_eval_action.execution.protocol import Job
+from agent_eval_action.model.events import Job
+from agent_eval_action.running.node_sdk import ASKED_FOR, SDK_PACKAGES, install_sdk, node_command
 from tests.support import write
 
 

@@ -7,8 +7,8 @@ import json
 
 import msgspec
 
-from agent_eval_action import policy
-from agent_eval_action.policy_mistakes import allowed
+from agent_eval_action.model import policy
+from agent_eval_action.model.policy_mistakes import allowed
 from tests.support import ROOT
 
 SCHEMA_FILE = ROOT / "agent-eval.schema.json"

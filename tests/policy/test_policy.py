@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.policy import MetricRule, Policy, load_policy, parse_policy
+from agent_eval_action.model.policy import MetricRule, Policy, load_policy, parse_policy
 from tests.policy import reference
 from tests.support import ROOT
 

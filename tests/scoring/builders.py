@@ -1,12 +1,12 @@
 import json
 from datetime import UTC, datetime
 
-from agent_eval_action.execution.protocol import Span
-from agent_eval_action.policy import parse_policy
-from agent_eval_action.record.model import Case, Step, Trial
-from agent_eval_action.scoring.checks import check
-from agent_eval_action.scoring.prices import Prices
-from agent_eval_action.scoring.steps import read_steps
+from agent_eval_action.model.events import Span
+from agent_eval_action.model.policy import parse_policy
+from agent_eval_action.model.runs import Case, Step, Trial
+from agent_eval_action.scoring.graders.checks import check
+from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.steps.reading import read_steps
 
 AT = datetime(2027, 1, 1, 12, tzinfo=UTC)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_eval_action.record.file import read_run
+from agent_eval_action.model.run_file import read_run
 from tests.fakes.model import FakeModel, calls_then
 from tests.support import ROOT, agent_eval, read_summary
 

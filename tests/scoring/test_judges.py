@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.policy import Judge
-from agent_eval_action.record.model import Case, Step, Trial
-from agent_eval_action.scoring import endpoint
-from agent_eval_action.scoring.judges import Judges
-from agent_eval_action.scoring.prices import Prices
-from agent_eval_action.scoring.rubrics import MalformedReply, materials, read_verdict
+from agent_eval_action.model.policy import Judge
+from agent_eval_action.model.runs import Case, Step, Trial
+from agent_eval_action.scoring.graders import endpoint
+from agent_eval_action.scoring.graders.judges import Judges
+from agent_eval_action.scoring.graders.rubrics import MalformedReply, materials, read_verdict
+from agent_eval_action.scoring.pricing.prices import Prices
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, model_step, policy
 from tests.support import tool, trial

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.record.model import Case, Step, Trial
-from agent_eval_action.scoring.checks import validate_expectations
-from agent_eval_action.scoring.metrics import METRICS
+from agent_eval_action.model.runs import Case, Step, Trial
+from agent_eval_action.scoring.graders.agent_metrics import METRICS
+from agent_eval_action.scoring.graders.checks import validate_expectations
 from tests.scoring.builders import grade, model_step, observation, priced, traced, values
 from tests.support import recorded_rows, tool, trial
 

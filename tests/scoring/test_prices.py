@@ -9,8 +9,8 @@ from genai_prices.data_snapshot import get_snapshot
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from agent_eval_action.record.model import Step, Trial
-from agent_eval_action.scoring.prices import Prices
+from agent_eval_action.model.runs import Step, Trial
+from agent_eval_action.scoring.pricing.prices import Prices
 from tests.scoring.builders import AT, model_step, priced
 from tests.support import make_run
 
@@ -130,9 +130,12 @@ def test_a_stored_run_is_priced_again_at_our_moment():
 def test_scoring_loads_nothing_heavy_until_it_must():
     code = """
 import sys
-from agent_eval_action.policy import Policy
-from agent_eval_action.record.model import Case, Step, Trial
-from agent_eval_action.scoring import checks, judges, prices, rescore
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.runs import Case, Step, Trial
+from agent_eval_action.scoring.graders import checks
+from agent_eval_action.scoring.graders import judges
+from agent_eval_action.scoring.pricing import prices
+from agent_eval_action.scoring.graders import rescoring as rescore
 own = prices.Prices({"mine": {"input": 1}}, None)
 trial = Trial(steps=[Step("1", "model", "a", model="mine", usage={"input": 1})])
 own.price(trial)

@@ -4,13 +4,13 @@ from copy import deepcopy
 import pytest
 from msgspec.structs import replace
 
-from agent_eval_action.record.approved import approved_text, read_approved
-from agent_eval_action.record.file import add_grades
-from agent_eval_action.record.privacy import Privacy
-from agent_eval_action.scoring.checks import check
-from agent_eval_action.scoring.judges import Judges
-from agent_eval_action.scoring.prices import Prices
-from agent_eval_action.scoring.rescore import graders_digest, needs_rescoring, rescore
+from agent_eval_action.baselines.approved import approved_text, read_approved
+from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model.run_file import add_grades
+from agent_eval_action.scoring.graders.checks import check
+from agent_eval_action.scoring.graders.judges import Judges
+from agent_eval_action.scoring.graders.rescoring import graders_digest, needs_rescoring, rescore
+from agent_eval_action.scoring.pricing.prices import Prices
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, policy
 from tests.support import make_run, tool, trial, write

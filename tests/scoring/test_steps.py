@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from agent_eval_action.execution.protocol import Span
-from agent_eval_action.record.model import digest
-from agent_eval_action.scoring import conventions
-from agent_eval_action.scoring.text import CUT, MAX_RESULT_CHARACTERS
+from agent_eval_action.model.events import Span
+from agent_eval_action.model.runs import digest
+from agent_eval_action.scoring.steps import conventions
+from agent_eval_action.scoring.steps.content import CUT, MAX_RESULT_CHARACTERS
 from tests.scoring.builders import generation, observation, traced
 
 ONE_CALL_USD = 0.00021  # 1,000 tokens in and 100 out of gpt-4o-mini

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_eval_action.scoring.usage import buckets
+from agent_eval_action.scoring.steps.usage import buckets
 
 CACHED = {"input": 10, "cache_read": 90, "output": 20}
 REASONED = {"input": 100, "output": 5, "reasoning": 15}

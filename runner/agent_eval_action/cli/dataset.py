@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.views.text import listed
+from agent_eval_action.text import listed
 
 if TYPE_CHECKING:
     from agent_eval_action.langfuse.datasets import Pushed
@@ -112,7 +112,7 @@ def from_traces(
     from agent_eval_action.datasets.writing import check_writable, write_dataset
     from agent_eval_action.langfuse import datasets, production
     from agent_eval_action.langfuse.client import Client
-    from agent_eval_action.record.privacy import Secrets
+    from agent_eval_action.model.privacy import Secrets
 
     if bool(trace_ids) == bool(score):
         raise UserError("After TARGET, give either trace ids or --score NAME.")

@@ -9,17 +9,18 @@ from typing import Any
 
 import click
 
+from agent_eval_action.baselines.approved import approved_text, is_approved
+from agent_eval_action.baselines.local import latest_folder
+from agent_eval_action.baselines.sources import load
 from agent_eval_action.errors import UserError
+from agent_eval_action.jobs import merge as merging
+from agent_eval_action.jobs import run as running
+from agent_eval_action.jobs import stored
+from agent_eval_action.jobs.options import Outcome, Request, parse_shard
 from agent_eval_action.log import log
-from agent_eval_action.pipeline import merging, stored
-from agent_eval_action.pipeline import run as running
-from agent_eval_action.pipeline.baseline import load
-from agent_eval_action.pipeline.history import latest_folder
-from agent_eval_action.pipeline.request import Outcome, Request, parse_shard
-from agent_eval_action.policy import load_policy
-from agent_eval_action.record.approved import approved_text, is_approved
-from agent_eval_action.summary import EXIT_CODES
-from agent_eval_action.views.terminal import render_terminal
+from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.summary import EXIT_CODES
+from agent_eval_action.reports.terminal import render_terminal
 
 APPROVED_FILE = "agent-eval-baseline.json"
 PATH = click.Path(path_type=Path)

@@ -8,7 +8,7 @@ import click
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, variable
 from agent_eval_action.github.keys import chosen_key, default_key
-from agent_eval_action.summary import SUMMARY_FILE, read_summary
+from agent_eval_action.model.summary import SUMMARY_FILE, read_summary
 
 Folder = click.Path(file_okay=False, path_type=Path)
 
@@ -40,8 +40,8 @@ def publish(
       agent-eval run evals/ --out results
       agent-eval publish results
     """
-    from agent_eval_action.github import publishing
-    from agent_eval_action.views.comment import Links
+    from agent_eval_action.action import publishing
+    from agent_eval_action.reports.comment import Links
 
     summary = read_summary((folder.parent if folder.is_file() else folder) / SUMMARY_FILE)
     if upload == "failure":
@@ -71,8 +71,8 @@ def history(branch: str, out: Path, key: str | None, limit: int) -> None:
       agent-eval history --branch main --out history
       agent-eval notebook trends history
     """
-    from agent_eval_action.github.api import Api
-    from agent_eval_action.github.history import download_history
+    from agent_eval_action.action.downloads import download_history
+    from agent_eval_action.github.rest import Api
 
     api = Api(Context.read(variable("GITHUB_TOKEN")))
     if not (folders := list(islice(download_history(api, branch, key, out), limit))):
@@ -88,6 +88,6 @@ def action() -> None:
 @action.command("run")
 def run_step() -> None:
     """Evaluate as the AGENT_EVAL_INPUT_* variables say, and set the step's outputs."""
-    from agent_eval_action.github.action import run_action
+    from agent_eval_action.action.step import run_action
 
     run_action()

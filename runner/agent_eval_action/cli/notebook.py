@@ -8,14 +8,19 @@ from typing import Any
 
 import click
 
+from agent_eval_action.baselines.local import latest_folder
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.home import HOME, home
-from agent_eval_action.pipeline.history import latest_folder
-from agent_eval_action.policy import POLICY_FILE
-from agent_eval_action.record.file import RUN_FILE, run_file
-from agent_eval_action.summary import SUMMARY_FILE
-from agent_eval_action.views.notebook import BASELINE_FILE, CELL_TIMEOUT_S, Worker
-from agent_eval_action.views.notebook_files import declared_parameters, find_notebook
+from agent_eval_action.model.policy import POLICY_FILE
+from agent_eval_action.model.run_file import RUN_FILE, run_file
+from agent_eval_action.model.summary import SUMMARY_FILE
+from agent_eval_action.reports.notebook.process import (
+    BASELINE_FILE,
+    CELL_TIMEOUT_S,
+    Worker,
+    declared_parameters,
+    find_notebook,
+)
 
 PATH_PARAMETERS = ("run", "runs", "baseline", "summary", "config", "labels")
 
@@ -75,7 +80,11 @@ def notebook(
         raise UserError(f"{target} exists and may hold your edits. Choose another --out.")
     config = config or (POLICY_FILE if Path(POLICY_FILE).exists() else None)
     if copy:
-        from agent_eval_action.views.notebook_source import read_notebook, with_parameters, write_notebook
+        from agent_eval_action.reports.notebook.execution import (
+            read_notebook,
+            with_parameters,
+            write_notebook,
+        )
 
         filled = with_parameters(read_notebook(source), _parameters(source, runs, settings, config, target))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -3,15 +3,14 @@
 from math import expm1
 from typing import TYPE_CHECKING
 
-from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.readings import loss, mean, percentile_95, read
-from agent_eval_action.policy import MetricRule, Policy
-from agent_eval_action.record.model import USAGE_METRICS, Experiment, Trial
-from agent_eval_action.summary import Metric
-from agent_eval_action.views.numbers import count
+from agent_eval_action.comparison.pairing import Pair, loss, mean, percentile_95, read
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
+from agent_eval_action.model.summary import Metric
+from agent_eval_action.reports.numbers import count
 
 if TYPE_CHECKING:
-    from agent_eval_action.comparison.significance import Result
+    from agent_eval_action.comparison.statistics.significance import Result
 
 # With the case check's 0.5%, these make one false-block budget of 5%.
 PRIMARY_BUDGET = 0.035
@@ -66,7 +65,7 @@ def _usage_note(name: str, experiment: Experiment) -> str | None:
 
 
 def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
-    from agent_eval_action.comparison.significance import run_alone, run_together
+    from agent_eval_action.comparison.statistics.significance import run_alone, run_together
 
     samples, offsets = {}, {}
     for name, metric in metrics.items():

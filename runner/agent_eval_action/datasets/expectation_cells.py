@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from agent_eval_action.scoring.expectations import EXPECTATIONS
+from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
 
 # The comma of 1,000 separates nothing.
 BETWEEN_WORDS = re.compile(r"(?<!\d),|,(?!\d{3}\b)|[;|\n，、；]")

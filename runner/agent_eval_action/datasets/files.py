@@ -6,7 +6,7 @@ from typing import Any
 from agent_eval_action.datasets.items import FIELDS, Item, case_id, check_columns, item_of
 from agent_eval_action.datasets.tables import SPREADSHEET_SUFFIXES, SUFFIXES, placed_rows
 from agent_eval_action.errors import UserError
-from agent_eval_action.record.model import digest
+from agent_eval_action.model.runs import digest
 
 # Taken for files too, so that the message says to export them and not that Langfuse has no such dataset.
 UNREADABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".txt", ".ods", ".numbers", ".parquet")

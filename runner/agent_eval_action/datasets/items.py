@@ -9,8 +9,8 @@ from agent_eval_action.datasets.json_values import DECODER, structure_or_text
 from agent_eval_action.datasets.limits import TOO_DEEP
 from agent_eval_action.datasets.names import snake_case
 from agent_eval_action.datasets.tables import Row, check_value
-from agent_eval_action.record.model import digest
-from agent_eval_action.scoring.expectations import EXPECTATIONS
+from agent_eval_action.model.runs import digest
+from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
 
 Item = dict[str, Any]
 

@@ -18,8 +18,8 @@ from agent_eval_action.datasets.tables import (
     check_suffix,
 )
 from agent_eval_action.errors import UserError
-from agent_eval_action.record.model import as_text, digest
-from agent_eval_action.scoring.expectations import EXPECTATIONS
+from agent_eval_action.model.runs import as_text, digest
+from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
 COLUMNS = (*ITEM_FIELDS[:3], *JSON_COLUMNS, *EXPECTATIONS, "metadata")

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from agent_eval_action.pipeline.request import Outcome, Request
-from agent_eval_action.pipeline.run import run
-from agent_eval_action.policy import POLICY_FILE
+from agent_eval_action.jobs.options import Outcome, Request
+from agent_eval_action.jobs.run import run
+from agent_eval_action.model.policy import POLICY_FILE
 
 PROJECT = Path(__file__).with_name("support")
 CARELESS_CHANGE = "dropped_tool,longer_prompt"

@@ -1,1 +1,1 @@
-"""GitHub: the action's steps, baselines from artifacts, and the pull request comment."""
+"""GitHub's API, and the job that we run in."""

@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.github.api import Api, GitHubError
 from agent_eval_action.github.payloads import Artifact
-from agent_eval_action.record.file import MAX_FILE_BYTES, RUN_FILE
-from agent_eval_action.summary import SUMMARY_FILE
+from agent_eval_action.github.rest import Api, GitHubError
+from agent_eval_action.model.run_file import MAX_FILE_BYTES, RUN_FILE
+from agent_eval_action.model.summary import SUMMARY_FILE
 
 PERMISSION = "actions: read"
 MAX_PAGES = 20

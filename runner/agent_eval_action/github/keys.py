@@ -2,7 +2,7 @@
 
 import re
 
-from agent_eval_action.record.model import as_text, digest
+from agent_eval_action.model.runs import as_text, digest
 
 ARTIFACT_PREFIX = "agent-eval-"
 KEY_PATTERN = r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*"

@@ -2,10 +2,9 @@
 
 import re
 
-from agent_eval_action.github.api import Api, GitHubError
-from agent_eval_action.github.context import Context, variable
-from agent_eval_action.github.job import annotate
+from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.payloads import PullRequest
+from agent_eval_action.github.rest import Api, GitHubError
 
 ACCEPT_LABEL = "agent-eval:accept"
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from agent_eval_action.github.api import Api
 from agent_eval_action.github.artifacts import extract
 from agent_eval_action.github.payloads import Artifact, Commit, PullRequest
-from agent_eval_action.record.file import RUN_FILE, read_run
-from agent_eval_action.record.model import Run
+from agent_eval_action.github.rest import Api
+from agent_eval_action.model.run_file import RUN_FILE, read_run
+from agent_eval_action.model.runs import Run
 
 MAX_PAGES = 10  # of commits, and of closed pull requests
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from github import GithubException, UnknownObjectException
 from github.IssueComment import IssueComment
 
-from agent_eval_action.github.api import Api
 from agent_eval_action.github.keys import are_siblings
 from agent_eval_action.github.payloads import PullRequest
+from agent_eval_action.github.rest import Api
 
 PERMISSION = "pull-requests: write"
 ACTIONS_BOT = "github-actions[bot]"

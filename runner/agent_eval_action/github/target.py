@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from agent_eval_action.git import fetch_commit, git
-from agent_eval_action.github.context import Context, variable
-from agent_eval_action.github.job import annotate
+from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.payloads import Comparison
 
 
@@ -49,7 +48,7 @@ def find_target(context: Context) -> Target:
 
 
 def _merge_base(context: Context, base: str, head: str) -> str | None:
-    from agent_eval_action.github.api import Api, GitHubError  # slow to import, and seldom needed here
+    from agent_eval_action.github.rest import Api, GitHubError  # slow to import, and seldom needed here
 
     try:
         path = f"/compare/{quote(base)}...{head}"

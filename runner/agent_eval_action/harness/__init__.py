@@ -1,1 +1,1 @@
-"""Runs in the user's interpreter. Imports only the standard library and what the Langfuse SDK brings."""
+"""Runs in the user's Python or Node, and reports each trial to our process."""

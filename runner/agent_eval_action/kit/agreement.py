@@ -18,8 +18,8 @@ from agent_eval_action.kit.markup import (
     tag,
 )
 from agent_eval_action.kit.ratings import Ratings
-from agent_eval_action.views import numbers, wording
-from agent_eval_action.views.text import shortened
+from agent_eval_action.reports import numbers, wording
+from agent_eval_action.text import shortened
 
 FEW_PAIRS = 30
 GRADES = (("✕ Weak agreement", "bad"), ("⚠ Moderate agreement", "warn"), ("✓ Strong agreement", "good"))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.baselines.sources import comparable, described
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.kit import frames, report
-from agent_eval_action.kit.runs import LoadedRun, Reference, load_run, load_runs
-from agent_eval_action.pipeline.baseline import comparable, described
-from agent_eval_action.policy import load_policy
-from agent_eval_action.summary import BaselineInfo, Status, Summary, read_summary
+from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs
+from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.summary import BaselineInfo, Status, Summary, read_summary
 
 __all__ = ["Comparison", "LoadedRun", "compare", "load_comparison", "load_run", "load_runs"]
 

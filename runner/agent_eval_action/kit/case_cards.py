@@ -18,9 +18,10 @@ from agent_eval_action.kit.markup import (
     table,
     tag,
 )
-from agent_eval_action.summary import CaseRow, Edit, ExperimentSummary
-from agent_eval_action.views import cases, numbers, wording
-from agent_eval_action.views.text import one_line
+from agent_eval_action.model.summary import CaseRow, Edit, ExperimentSummary
+from agent_eval_action.reports import case_lines as cases
+from agent_eval_action.reports import numbers, wording
+from agent_eval_action.text import one_line
 
 MAX_CRASHES = 20
 MAX_EDITS = 60

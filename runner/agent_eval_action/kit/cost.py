@@ -6,13 +6,13 @@ from agent_eval_action.kit import charts, frames, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import bullets, left_out, note, paragraph, table, tag
-from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.kit.spending import Bill
-from agent_eval_action.record.model import USAGE_METRICS, as_text
-from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import LABELS
-from agent_eval_action.views.text import shortened
+from agent_eval_action.model.runs import USAGE_METRICS, as_text
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.tables import LABELS
+from agent_eval_action.text import shortened
 
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from agent_eval_action.comparison.readings import Readings
-from agent_eval_action.record.model import USAGE_METRICS, Case, Experiment, Run, Trial, as_text
-from agent_eval_action.summary import Summary
+from agent_eval_action.comparison.pairing import Readings
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Run, Trial, as_text
+from agent_eval_action.model.summary import Summary
 
 KEY = ["experiment", "case", "trial"]
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
-from agent_eval_action.comparison.verdict import summarize
+from agent_eval_action.baselines.sources import prices_for
+from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
 from agent_eval_action.kit import frames
-from agent_eval_action.kit.runs import LoadedRun, Reference, load_run
-from agent_eval_action.pipeline.baseline import prices_for
-from agent_eval_action.policy import Policy, load_policy
-from agent_eval_action.record.file import RUN_FILE, RunLine
-from agent_eval_action.record.model import Run
-from agent_eval_action.summary import SUMMARY_FILE, Summary, read_summary
+from agent_eval_action.kit.loading import LoadedRun, Reference, load_run
+from agent_eval_action.model.policy import Policy, load_policy
+from agent_eval_action.model.run_file import RUN_FILE, RunLine
+from agent_eval_action.model.runs import Run
+from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary
 
 
 @dataclass

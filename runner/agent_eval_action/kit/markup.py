@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup, escape
 
-from agent_eval_action.views import numbers
+from agent_eval_action.reports import numbers
 
 NOTHING = Markup()
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")

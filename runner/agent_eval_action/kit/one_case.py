@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import msgspec
 from markupsafe import Markup
 
-from agent_eval_action.comparison.links import trace_url
+from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.explanation.diff import diff_steps
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.case_cards import diff_table, score_cell
 from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import (
     badge,
     columns,
@@ -24,11 +24,11 @@ from agent_eval_action.kit.markup import (
     table,
     tag,
 )
-from agent_eval_action.kit.runs import LoadedRun, Reference
 from agent_eval_action.kit.step_tree import step_tree, timeline
-from agent_eval_action.record.model import Case, Experiment, Score, Trial, as_text
-from agent_eval_action.views import numbers
-from agent_eval_action.views.text import shortened
+from agent_eval_action.model.runs import Case, Experiment, Score, Trial, as_text
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.links import trace_url
+from agent_eval_action.text import shortened
 
 TEXT_CHARACTERS = 10_000
 MAX_ROWS = 100

@@ -10,9 +10,9 @@ from matplotlib.ticker import PercentFormatter
 
 from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.summary import Attribution, ExperimentSummary, Metric
-from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import LABELS
+from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.tables import LABELS
 
 MAX_DELTAS = 20
 MAX_PANELS = 6

@@ -12,8 +12,8 @@ import pandas as pd
 from agent_eval_action.datasets.names import snake_case
 from agent_eval_action.datasets.tables import placed_rows
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.kit.runs import LoadedRun, Reference
-from agent_eval_action.record.model import Experiment, as_text
+from agent_eval_action.kit.loading import LoadedRun, Reference
+from agent_eval_action.model.runs import Experiment, as_text
 
 Answer = tuple[str, int]  # case and trial
 Given = dict[Answer, list[float | str]]  # several raters may rate one answer

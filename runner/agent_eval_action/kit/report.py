@@ -8,6 +8,7 @@ from markupsafe import Markup
 from agent_eval_action.kit import plots
 from agent_eval_action.kit.case_cards import case_cards, crash_cards
 from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.loading import LoadedRun
 from agent_eval_action.kit.markup import (
     badge,
     bullets,
@@ -20,10 +21,9 @@ from agent_eval_action.kit.markup import (
     table,
     tag,
 )
-from agent_eval_action.kit.runs import LoadedRun
-from agent_eval_action.summary import ExperimentSummary, Summary
-from agent_eval_action.views import numbers, tables, wording
-from agent_eval_action.views.tables import LABELS, Table
+from agent_eval_action.model.summary import ExperimentSummary, Summary
+from agent_eval_action.reports import numbers, tables, wording
+from agent_eval_action.reports.tables import LABELS, Table
 
 MAX_ROWS = 200
 SIGNS = {"passed": ("✓", "good"), "regression": ("✕", "bad"), "error": ("⚠", "warn")}

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isclose
 
+from agent_eval_action.comparison.explanation.attribution import NO_MODEL, NOT_ITEMISED, OUTSIDE, Ledger
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.explanation.ledger import NO_MODEL, NOT_ITEMISED, OUTSIDE, Ledger
 from agent_eval_action.kit.api import compare
-from agent_eval_action.kit.runs import LoadedRun, Reference
-from agent_eval_action.record.model import Experiment
-from agent_eval_action.summary import ExperimentSummary
+from agent_eval_action.kit.loading import LoadedRun, Reference
+from agent_eval_action.model.runs import Experiment
+from agent_eval_action.model.summary import ExperimentSummary
 
 
 @dataclass

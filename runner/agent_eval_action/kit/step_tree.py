@@ -7,9 +7,9 @@ from markupsafe import Markup
 from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.markup import NOTHING, badge, columns, fold, left_out, quoted, tag
-from agent_eval_action.record.model import Step
-from agent_eval_action.views import numbers
-from agent_eval_action.views.text import shortened
+from agent_eval_action.model.runs import Step
+from agent_eval_action.reports import numbers
+from agent_eval_action.text import shortened
 
 MAX_STEPS = 150
 MAX_BARS = 40

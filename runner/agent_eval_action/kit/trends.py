@@ -11,9 +11,9 @@ from agent_eval_action.kit.display import Block, Section
 from agent_eval_action.kit.history import History, Point
 from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragraph, sentence, table, tag
 from agent_eval_action.kit.report import metrics_table
-from agent_eval_action.summary import ExperimentSummary, Metric
-from agent_eval_action.views import numbers
-from agent_eval_action.views.tables import LABELS, stands_out
+from agent_eval_action.model.summary import ExperimentSummary, Metric
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.tables import LABELS, stands_out
 
 MAX_PANELS = 8
 MAX_ROWS = 100

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse.client import Row
-from agent_eval_action.record.model import Case, Experiment, Run, Trial, as_text, digest
-from agent_eval_action.scoring.expectations import EXPECTATIONS
-from agent_eval_action.scoring.text import parsed
+from agent_eval_action.model.runs import Case, Experiment, Run, Trial, as_text, digest
+from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
+from agent_eval_action.scoring.steps.content import parsed
 
 MEDIA_REFERENCE = "@@@langfuseMedia:"
 

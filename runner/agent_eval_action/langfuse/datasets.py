@@ -9,9 +9,9 @@ import msgspec
 from agent_eval_action.datasets.items import Item, case_id
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.langfuse.client import Client, NotFound, Row
-from agent_eval_action.record.model import digest
-from agent_eval_action.scoring.matching import same
-from agent_eval_action.scoring.text import parsed
+from agent_eval_action.model.runs import digest
+from agent_eval_action.scoring.graders.matching import same
+from agent_eval_action.scoring.steps.content import parsed
 
 API_FIELDS = {"input": "input", "expected_output": "expectedOutput", "metadata": "metadata"}
 

@@ -13,7 +13,7 @@ from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.cases import cases_of
 from agent_eval_action.langfuse.client import Client, NotFound, Row
 from agent_eval_action.langfuse.trials import Trace, scores_of, sdk_of, trial_of
-from agent_eval_action.record.model import (
+from agent_eval_action.model.runs import (
     LANGFUSE_ID_PREFIX,
     Dataset,
     Experiment,
@@ -24,8 +24,8 @@ from agent_eval_action.record.model import (
     Script,
     Trial,
 )
-from agent_eval_action.scoring.prices import Prices
-from agent_eval_action.scoring.text import parsed
+from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.steps.content import parsed
 
 SINCE_EVER = "2020-01-01T00:00:00Z"  # the API demands a start
 ITEM_FIELDS = "core,dataset,io,metadata,itemMetadata"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from agent_eval_action.langfuse.client import Client, Row
-from agent_eval_action.record.model import Score, ScoreKind
+from agent_eval_action.model.runs import Score, ScoreKind
 
 IDS_PER_REQUEST = 100  # servers refuse a URL of 16 kB
 OBSERVATIONS_PER_PAGE = 200  # Cloud caps a reply at 5 MB, and observations carry whole prompts

@@ -8,14 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_eval_action.datasets.json_values import structure_or_text
-from agent_eval_action.execution.protocol import Span
 from agent_eval_action.langfuse.client import Row
 from agent_eval_action.langfuse.traces import end_ns, start_ns
-from agent_eval_action.record.model import Failure, Step, Trial
-from agent_eval_action.scoring.conventions import LANGFUSE
-from agent_eval_action.scoring.prices import Prices
-from agent_eval_action.scoring.steps import read_steps
-from agent_eval_action.scoring.text import parsed
+from agent_eval_action.model.events import Span
+from agent_eval_action.model.runs import Failure, Step, Trial
+from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.steps.content import parsed
+from agent_eval_action.scoring.steps.conventions import LANGFUSE
+from agent_eval_action.scoring.steps.reading import read_steps
 
 ITEM_RUN, ITEM_EVALUATION = "experiment-item-run", "experiment-item-evaluation"
 NOT_ARRIVED = "Langfuse has not received this case's observations"

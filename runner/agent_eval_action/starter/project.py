@@ -11,10 +11,10 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.execution.discovery import scripts_in
 from agent_eval_action.git import git
-from agent_eval_action.pipeline.setup import DEFAULT_SCRIPTS, wrong_folder
-from agent_eval_action.policy import POLICY_FILE, Agent, load_policy
+from agent_eval_action.jobs.setup import DEFAULT_SCRIPTS, wrong_folder
+from agent_eval_action.model.policy import POLICY_FILE, Agent, load_policy
+from agent_eval_action.running.discovery import scripts_in
 from agent_eval_action.starter.rules import STARTER_RULES, rules_from_last_run
 
 SCRIPT = Path(DEFAULT_SCRIPTS, "experiment.py")

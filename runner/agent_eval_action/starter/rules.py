@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from agent_eval_action.pipeline.history import latest_summary
-from agent_eval_action.summary import Metric
+from agent_eval_action.baselines.local import latest_summary
+from agent_eval_action.model.summary import Metric
 
 # Only a name made of these words alone is taken to be better high. Any other is left to the user.
 PLAINLY_GOOD = {"accuracy", "correct", "correctness", "exact", "match", "f1", "pass", "passed", "precision"}

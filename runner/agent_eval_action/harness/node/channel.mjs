@@ -1,4 +1,4 @@
-// This side of execution/protocol.py: replies come in on descriptor 3, events go out on 4.
+// This side of model/events.py: replies come in on descriptor 3, events go out on 4.
 import { writeSync } from "node:fs";
 import { Socket } from "node:net";
 

@@ -1,0 +1,179 @@
+"""The action's inputs, and the options of a job that they give. A blank input means its default."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from agent_eval_action.action.python_sdk import ensure_python_sdk, job_python
+from agent_eval_action.baselines.sources import is_brief_enough
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.context import Context, annotate, variable
+from agent_eval_action.github.keys import chosen_key, default_key
+from agent_eval_action.github.target import fetch_base, find_target
+from agent_eval_action.jobs.options import Baseline, Request, parse_shard
+from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.run_file import RUN_FILE
+from agent_eval_action.running.discovery import discover
+from agent_eval_action.running.launcher import BASE_URL_NAMES
+from agent_eval_action.running.node_sdk import install_sdk
+
+PREFIX = "AGENT_EVAL_INPUT_"
+LANGFUSE_CLOUD = "https://cloud.langfuse.com"
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+
+
+class Inputs:
+    def __init__(self) -> None:
+        """Take the inputs out of the environment, so that no program that we start sees them."""
+        names = [name for name in os.environ if name.startswith(PREFIX)]
+        self._values = {name.removeprefix(PREFIX).lower(): os.environ.pop(name).strip() for name in names}
+
+    def text(self, name: str) -> str:
+        return self._values.get(name, "")
+
+    def lines(self, name: str) -> list[str]:
+        lines = (line.strip() for line in self.text(name).split("\n"))
+        return [line for line in lines if line and not line.startswith("#")]
+
+    def flag(self, name: str, default: bool) -> bool:
+        value = self.text(name).lower()
+        if value and value not in BOOLEANS:
+            problem = self._invalid(name, "true or false")
+            # A workflow that `langfuse/experiment-action` ran with a warning must still run.
+            if not name.startswith("should_"):
+                raise problem
+            annotate("warning", f"{problem} It counts as {str(default).lower()}.")
+        return BOOLEANS.get(value, default)
+
+    def count(self, name: str) -> int | None:
+        value = self.text(name)
+        if value and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
+            raise self._invalid(name, "a whole number from 1 up")
+        return int(value) if value else None
+
+    def key(self) -> str:
+        if chosen := self.text("comment_key"):
+            return chosen_key(chosen)
+        try:
+            matrix = msgspec.json.decode(self.text("matrix") or "null", type=dict[str, object] | None) or {}
+        except msgspec.DecodeError:
+            raise self._invalid("matrix", "a JSON object, as `toJSON(matrix)` gives") from None
+        paths = [
+            Path(self.text("working_directory"), path).as_posix() for path in self.lines("experiment_path")
+        ]
+        return default_key(variable("GITHUB_JOB"), matrix, [*paths, self.text("dataset_name")])
+
+    def shard(self) -> tuple[int, int] | None:
+        if not (value := self.text("shard")):
+            return None
+        if not (shard := parse_shard(value)):
+            raise self._invalid("shard", "I/N with I from 1 to N, such as 2/4")
+        return shard
+
+    def notebook(self) -> bool | Path:
+        value = self.text("notebook") or "true"
+        if value.lower() not in BOOLEANS and not Path(value).is_file():
+            raise self._invalid("notebook", "true, false or the path of a notebook")
+        return BOOLEANS.get(value.lower(), Path(value))
+
+    def metadata(self) -> dict[str, str]:
+        metadata = {}
+        for line in self.lines("experiment_metadata"):
+            name, equals, value = line.partition("=")
+            if name and equals:
+                metadata[name.strip()] = value.strip()
+            else:
+                annotate("warning", f"Left out `{line}` of `experiment_metadata`, as it is not key=value.")
+        return metadata
+
+    def langfuse_environment(self) -> dict[str, str]:
+        """With no Langfuse input, the step's own variables and the script's `.env` stay in force."""
+        keys = {name.upper(): self.text(name) for name in ("langfuse_public_key", "langfuse_secret_key")}
+        keys = {name: value for name, value in keys.items() if value}
+        if not keys and not self.text("langfuse_base_url"):
+            return {}
+        hosts = (self.text("langfuse_base_url"), *map(variable, BASE_URL_NAMES), LANGFUSE_CLOUD)
+        return keys | dict.fromkeys(BASE_URL_NAMES, next(filter(None, hosts)))
+
+    def _invalid(self, name: str, wanted: str) -> UserError:
+        return UserError(f"The input `{name}` is `{self.text(name)}`. Make it {wanted}.")
+
+
+def build_request(inputs: Inputs, context: Context, key: str, folder: Path) -> Request:
+    request = Request(
+        paths=inputs.lines("experiment_path"),
+        out=folder,
+        config=Path(inputs.text("config")) if inputs.text("config") else None,
+        dataset=inputs.text("dataset_name") or None,
+        dataset_version=inputs.text("dataset_version") or None,
+        trials=inputs.count("trials"),
+        max_concurrency=inputs.count("max_concurrency"),
+        python=job_python(inputs.text("python")),
+        notebook=inputs.notebook(),
+        shard=inputs.shard(),
+        resume=(folder / RUN_FILE).exists(),
+        metadata=context.metadata(inputs.text("check_run_id")) | inputs.metadata(),
+        environment=inputs.langfuse_environment(),
+        withheld_secrets=[context.token] if context.token else [],
+        case_text=None if inputs.flag("case_text", True) else False,
+    )
+    if request.shard and inputs.text("merge_shards"):
+        raise UserError("Give `shard` to the jobs that run cases, and `merge_shards` to one job after them.")
+    if request.shard:
+        request.baseline, request.notebook = ["none"], False
+    else:
+        _add_base(request, inputs, context, key)
+    return request
+
+
+def _add_base(request: Request, inputs: Inputs, context: Context, key: str) -> None:
+    target = find_target(context)
+
+    # PyGithub is slow to import, so these two load it when they are called and the script starts sooner.
+    def from_artifacts() -> Baseline:
+        from agent_eval_action.baselines.artifact_search import find_baseline
+
+        return find_baseline(context, key, target, brief=is_brief_enough(load_policy(request.config)))
+
+    def accepted() -> bool:
+        from agent_eval_action.github.label import is_accepted
+
+        return is_accepted(context)
+
+    request.accepted = accepted
+    if target.is_base:
+        request.base_commit = target.commit
+        fetch_base(context, target.commit)
+    match inputs.text("baseline").lower():
+        case "rerun" if target.is_base:
+            request.baseline = [f"git:{target.commit}"]
+        case "" | "auto" | "rerun":
+            request.baseline = from_artifacts
+        case "none":
+            request.baseline = ["none"]
+        case _:
+            request.baseline = inputs.lines("baseline")
+
+
+def install_sdks(request: Request, inputs: Inputs, private: Path) -> None:
+    """Provide the SDK for each language that the scripts use."""
+    if inputs.flag("should_skip_sdk_installation", False):
+        return
+    # With no script, the policy's agent runs in Python.
+    suffixes = {script.suffix for script in discover(request.paths)} if request.paths else {".py"}
+    if ".py" in suffixes and request.python:
+        ensure_python_sdk(request.python, inputs.text("python_sdk_version"))
+    if suffixes - {".py"}:
+        version = inputs.text("js_sdk_version").lower() or "latest"
+        request.node_modules = install_sdk(private / "node", version)
+
+
+def find_shards(folder: str) -> list[str]:
+    if not (found := sorted(Path(folder).rglob(RUN_FILE))):
+        raise UserError(
+            f"`merge_shards` names `{folder}`, which holds no {RUN_FILE}. Check that the shards ran, and "
+            "that `actions/download-artifact` puts them there."
+        )
+    return [str(path) for path in found]

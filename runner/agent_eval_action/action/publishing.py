@@ -1,0 +1,48 @@
+"""From a summary to the job summary and the pull request comment."""
+
+from agent_eval_action.github.context import Context, add_to_summary, annotate
+from agent_eval_action.github.rest import Api, GitHubError
+from agent_eval_action.github.sticky import Stamp, StickyComment
+from agent_eval_action.model.summary import Summary
+from agent_eval_action.reports.comment import Links, render_comment
+
+READ_ONLY_ADVICE = (
+    " A fork's pull request gets a read-only token whatever the workflow asks for, and by default so does "
+    "Dependabot's: comment on those from a `workflow_run` workflow, with `publish_workflow_run: true`."
+)
+
+
+def has_cases(summary: Summary) -> bool:
+    return any(experiment.cases for experiment in summary.experiments)
+
+
+def comment_text(summary: Summary, links: Links, key: str) -> str:
+    """The key shows, as it is all that tells the comments of two matrix legs apart."""
+    return f"{render_comment(summary, links).rstrip()}\n\n<sub>Job `{key}`</sub>"
+
+
+def publish(context: Context, summary: Summary, key: str, links: Links, *, comment: bool = True) -> None:
+    """Say what could not be delivered, and never fail for it."""
+    text = comment_text(summary, links, key)
+    add_to_summary(text)
+    pull, number = context.event.pull_request, context.pull_number
+    if not (pull and number):
+        print("No comment: this event has no pull request.")
+    elif summary.shard:
+        print("No comment: the job that merges the shards writes it.")
+    elif comment:
+        stamp = Stamp(context.run_id, context.attempt, pull.head.sha, has_cases(summary))
+        post(context, number, key, text, stamp)
+
+
+def post(context: Context, pull_number: int, key: str, text: str, stamp: Stamp) -> None:
+    try:
+        written = StickyComment(Api(context), pull_number, key).write(text, stamp)
+    except GitHubError as error:
+        advice = READ_ONLY_ADVICE if error.status == 403 and context.has_read_only_token else ""
+        problem = f"The comment was not posted. {error}{advice}"
+        annotate("warning", problem)
+        add_to_summary(f"> {problem}")
+        return
+    url = context.pull_url(pull_number)
+    print(f"Commented on {url}" if written else f"Left a newer run's comment as it is on {url}")

@@ -1,0 +1,148 @@
+"""The action's main step. It runs and decides; action.yml then uploads, publishes, and fails last."""
+
+import os
+import shutil
+import traceback
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from agent_eval_action.action.inputs import Inputs, build_request, find_shards, install_sdks
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.context import Context, annotate, plain_log, set_outputs, variable
+from agent_eval_action.github.keys import artifact_name, page_name
+from agent_eval_action.jobs.merge import merge
+from agent_eval_action.jobs.run import run
+from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.model.runs import Failure, Run, Script
+from agent_eval_action.model.summary import SUMMARY_FILE, SUMMARY_FORMAT, ExperimentSummary, Summary
+from agent_eval_action.reports.result import result_v1
+from agent_eval_action.reports.terminal import render_terminal
+
+RESULT_FILE = "result.json"
+# A job may pass on 1 MB of outputs in all, counted as UTF-16.
+MAX_OUTPUT_BYTES = 900_000
+TRUNCATED = "agent_eval.truncated"
+
+
+def result_json(path: Path) -> str:
+    """The result on one line. One that is too large loses detail, says so, and keeps its shape."""
+    result = msgspec.json.decode(path.read_bytes())
+    if _fits(text := msgspec.json.encode(result).decode()):
+        return text
+    annotate("warning", "`result_json` is too large for an output and lacks its items. Read `result_path`.")
+    result["action_metadata"][TRUNCATED] = "true"
+    for script in result["results"]:
+        if script["experiment_result"]:
+            script["experiment_result"]["item_results"] = []
+    if _fits(text := msgspec.json.encode(result).decode()):
+        return text
+    for script in result["results"]:
+        script["experiment_result"] = None
+        if error := script["error"]:
+            error["message"] = error["message"][:200]
+            error.pop("details", None)
+    return msgspec.json.encode(result).decode()
+
+
+def _fits(text: str) -> bool:
+    return len(text.encode("utf-16-le")) <= MAX_OUTPUT_BYTES
+
+
+KILLED = "The run is incomplete: it was stopped before it could report. Finished cases are in `run.jsonl`."
+
+
+def run_action() -> None:
+    inputs = Inputs()
+    context = Context.read(inputs.text("github_token"))
+    if inputs.flag("publish_workflow_run", False):
+        from agent_eval_action.action.relay import relay
+
+        relay(context)
+        set_outputs(failed=False, blocks=False)
+    else:
+        Step(inputs, context).run()
+
+
+class Step:
+    def __init__(self, inputs: Inputs, context: Context) -> None:
+        self.inputs = inputs
+        self.context = context
+        self.key, self.private = _claim(inputs.key())
+        self.folder = self.private / "out"
+
+    def run(self) -> None:
+        set_outputs(key=self.key, comment=True, failed=True, blocks=True, status="error")
+        try:
+            self._evaluate()
+        except Exception as error:
+            given = [self.context.token, self.inputs.text("langfuse_secret_key")]
+            scrub = Secrets(os.environ, given).scrub
+            expected = isinstance(error, UserError | OSError)
+            if not expected:
+                with plain_log():
+                    print(scrub(traceback.format_exc()))
+            problem = scrub(str(error) if expected else f"agent-eval crashed: {error!r}")
+            # No switch waives this: a step that could not be set up has tested nothing.
+            self._write_failure(problem)
+            annotate("error", problem)
+        set_outputs(result_json=result_json(self.folder / RESULT_FILE))
+
+    def _evaluate(self) -> None:
+        inputs = self.inputs
+        self._open()
+        fail_on_error = inputs.flag("should_fail_on_script_error", True)
+        fail_on_regression = inputs.flag("should_fail_on_regression", True)
+        request = build_request(inputs, self.context, self.key, self.folder)
+        install_sdks(request, inputs, self.private)
+        os.environ.update(request.environment)  # a `langfuse:` baseline is read in this process
+        if shards := inputs.text("merge_shards"):
+            request.paths = find_shards(shards)
+        summary = (merge if shards else run)(request).summary
+
+        blocks = (summary.has_error and fail_on_error) or (summary.has_regression and fail_on_regression)
+        set_outputs(status=summary.status, failed=summary.status != "passed", blocks=blocks)
+        if (page := self.folder / "report.html").exists():
+            # An artifact that opens in the browser takes its file's name.
+            copy = shutil.copyfile(page, self.private / page_name(self.key))
+            set_outputs(page_path=copy, page_name=copy.name)
+        with plain_log():
+            print(render_terminal(summary, width=110, colour=True))
+        for experiment in summary.experiments:
+            if experiment.status != "passed":
+                annotate("error" if blocks else "warning", "\n".join([experiment.name, *experiment.reasons]))
+
+    def _open(self) -> None:
+        """Leave the later steps something to report, even if this process is killed."""
+        set_outputs(comment=self.inputs.flag("should_comment_on_pr", True) and not self.inputs.text("shard"))
+        artifact = artifact_name(self.key, self.inputs.shard())
+        set_outputs(artifact_name=artifact)
+        if not (directory := Path(self.inputs.text("working_directory"))).is_dir():
+            raise UserError(f"The input `working_directory` is `{directory}`, which is not a folder here.")
+        if kept := self.inputs.text("resume_directory"):
+            self.folder = Path(kept, artifact).resolve()
+        os.chdir(directory)
+        self._write_failure(KILLED)
+
+    def _write_failure(self, problem: str) -> None:
+        now = datetime.now(UTC)
+        path = " ".join(self.inputs.lines("experiment_path")) or "agent-eval"
+        failed = ExperimentSummary(path, "error", reasons=[problem], has_error=True, script=path)
+        summary = Summary(SUMMARY_FORMAT, "error", [failed], now, commit=variable("GITHUB_SHA") or None)
+        script = Script(path, failure=Failure("script", "SetupError", problem))
+        result = result_v1(summary, Run("", now, scripts={path: script}))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / SUMMARY_FILE).write_bytes(msgspec.json.encode(summary))
+        (self.folder / RESULT_FILE).write_bytes(msgspec.json.encode(result))
+        set_outputs(output_directory=self.folder, result_path=self.folder / RESULT_FILE)
+
+
+def _claim(key: str) -> tuple[str, Path]:
+    """The key, numbered if an earlier step of this job used it, and a folder for this step alone."""
+    keys = (key if number == 1 else f"{key}-{number}" for number in count(1))
+    folders = (Path(variable("RUNNER_TEMP"), "agent-eval-steps", name).resolve() for name in keys)
+    folder = next(folder for folder in folders if not folder.exists())
+    folder.mkdir(parents=True)
+    return folder.name, folder

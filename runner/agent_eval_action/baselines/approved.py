@@ -1,0 +1,260 @@
+"""The approved baseline: a run's numbers and no text, one line a case, to commit and review."""
+
+import json
+import re
+from collections import Counter
+from datetime import UTC, date, datetime, time
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.model.runs import (
+    USAGE_METRICS,
+    Case,
+    Dataset,
+    Experiment,
+    Failure,
+    Git,
+    Run,
+    Score,
+    Script,
+    Trial,
+    digest,
+)
+
+APPROVED_FORMAT = 1
+MAX_APPROVED_BYTES = 256 * 2**20
+UNDATED = datetime(1970, 1, 1, tzinfo=UTC)  # the date of a file that gives none
+ID_PREFIX = "approved-"
+NO_STEPS = "an approved baseline holds no steps"
+
+Numbers = dict[str, bool | float]
+
+
+class ApprovedCase(msgspec.Struct, forbid_unknown_fields=True):
+    trials: list[Numbers | None]  # None: it crashed
+    digest: str | None = None
+
+
+class ApprovedExperiment(msgspec.Struct, forbid_unknown_fields=True):
+    cases: dict[str, ApprovedCase]
+    script: str = ""
+    position: int = 0
+    evaluators: str = ""
+    run_scores: Numbers = {}
+
+
+class Versioned(msgspec.Struct):
+    format: int
+
+
+class Approved(Versioned, forbid_unknown_fields=True):
+    experiments: dict[str, ApprovedExperiment]
+    day: date = msgspec.field(default=UNDATED.date(), name="date")
+    commit: str | None = None
+    graders: str = ""
+
+
+class GuideFile(msgspec.Struct):
+    """The file in Langfuse's CI guide. `experiment` and `score` are ours, for where it is ambiguous."""
+
+    cases: dict[str, bool]
+    run: str | None = None
+    dataset_version: str | None = None
+    evaluator_version: str | float | None = None
+    experiment: str | None = None
+    score: str | None = None
+
+
+def approved_text(run: Run) -> str:
+    """Equal results give equal text, so a diff shows only what changed. Latency is left out for that."""
+    if not run.complete or not any(experiment.cases for experiment in run.experiments.values()):
+        raise UserError(
+            "Only a complete run with cases can be approved. Finish it with --resume, or `merge` its shards."
+        )
+    experiments = []
+    for name, experiment in sorted(run.experiments.items()):
+        cases = [
+            (key, _line({"digest": case.digest, "trials": [*map(_numbers, case.trials)]}))
+            for key, case in sorted(experiment.cases.items())
+        ]
+        head = {
+            "script": experiment.script,
+            "position": experiment.position,
+            "evaluators": experiment.evaluators,
+            "run_scores": _numbers(Trial(scores=experiment.run_scores)),
+        }
+        experiments.append((name, _block([*_stated(head), ("cases", _block(cases, depth=3))], depth=2)))
+    top = {
+        "format": APPROVED_FORMAT,
+        "date": run.created_at.date().isoformat(),
+        # With uncommitted changes, the commit is not the code that was approved.
+        "commit": run.git and run.git.tree and run.git.commit,
+        "graders": run.graders,
+    }
+    return _block([*_stated(top), ("experiments", _block(experiments, depth=1))], depth=0) + "\n"
+
+
+def _line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _stated(fields: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(key, _line(value)) for key, value in fields.items() if value]
+
+
+def _block(entries: list[tuple[str, str]], depth: int) -> str:
+    indent = "  " * depth
+    return "{\n" + ",\n".join(f"{indent}  {_line(key)}: {text}" for key, text in entries) + f"\n{indent}}}"
+
+
+def _numbers(trial: Trial) -> Numbers | None:
+    if trial.crashed:
+        return None
+    usage = {"cost_usd": None if trial.cost_note else trial.cost_usd, "tokens": trial.tokens}
+    booleans = {score.name for score in trial.scores if score.kind == "boolean"}
+    numbers: Numbers = {}
+    for name, value in (usage | trial.numbers()).items():
+        if value is None or not isfinite(value):
+            continue
+        if name in booleans and value in (0, 1):
+            numbers[name] = bool(value)
+        else:
+            numbers[name] = int(value) if value == int(value) else float(f"{value:.13g}")
+    return numbers
+
+
+def is_approved(path: Path) -> bool:
+    """Whether a file starts as an approved baseline does. `read_approved` checks the rest."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(65_536).decode("utf-8-sig", errors="replace")
+    is_run = re.match(r'\{\s*"type":\s*"run"', head)
+    return not is_run and bool(re.search(r'"(cases|experiments)"\s*:\s*\{', head))
+
+
+def read_approved(path: Path, like: Run | None = None) -> Run:
+    """Read our format or the guide's. The guide's names no score, so `like` says which it must be."""
+    if path.stat().st_size > MAX_APPROVED_BYTES:
+        raise UserError(
+            f"{path} is over the limit of {MAX_APPROVED_BYTES >> 20} MiB for an approved baseline."
+        )
+    try:
+        content = json.loads(path.read_bytes(), object_pairs_hook=_unique)
+        if isinstance(content, dict) and "cases" in content:
+            run = _from_guide(msgspec.convert(content, GuideFile, strict=False), like, path)
+        elif msgspec.convert(content, Versioned).format > APPROVED_FORMAT:
+            raise UserError(
+                f"{path} has format {content['format']}, and this release reads up to {APPROVED_FORMAT}. "
+                "Upgrade agent-eval-action."
+            )
+        else:
+            run = _from_ours(msgspec.convert(content, Approved))
+        run.id = ID_PREFIX + digest(content)
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+        raise UserError(
+            f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
+        ) from None
+    run.scripts = {own.script: Script(own.script, finished=True) for own in run.experiments.values()}
+    run.case_text = run.step_text = False
+    return run
+
+
+def _unique(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(content := dict(entries)) < len(entries):
+        raise ValueError(f"`{Counter(key for key, _ in entries).most_common(1)[0][0]}` appears twice")
+    return content
+
+
+def _scores(numbers: Numbers) -> list[Score]:
+    return [
+        Score(name, value, "boolean" if isinstance(value, bool) else "numeric")
+        for name, value in numbers.items()
+    ]
+
+
+def _case(key: str, stored: ApprovedCase) -> Case:
+    trials = []
+    for index, numbers in enumerate(stored.trials):
+        trial = Trial(index, output_faithful=False, steps_missing=NO_STEPS)
+        if numbers is None:
+            trial.failures = [Failure("task", "Error", "It crashed in the approved run.")]
+        else:
+            trial.scores = [s for s in _scores(numbers) if s.name not in USAGE_METRICS]
+            trial.cost_usd, trial.latency_s = numbers.get("cost_usd"), numbers.get("latency_s")
+            trial.tokens = round(numbers["tokens"]) if "tokens" in numbers else None
+        trials.append(trial)
+    return Case(key, stored.digest, text_faithful=False, planned=len(trials), trials=trials)
+
+
+def _from_ours(file: Approved) -> Run:
+    experiments = {
+        name: Experiment(
+            name,
+            stored.script,
+            stored.position,
+            evaluators=stored.evaluators,
+            cases={key: _case(key, case) for key, case in stored.cases.items()},
+            run_scores=_scores(stored.run_scores),
+        )
+        for name, stored in file.experiments.items()
+    }
+    git = Git(file.commit) if file.commit else None
+    created_at = datetime.combine(file.day, time(), UTC)
+    return Run("", created_at, git=git, graders=file.graders, experiments=experiments)
+
+
+def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
+    target = Experiment(file.experiment or file.run or "approved")
+    score = file.score or "passed"
+    if like and like.experiments:
+        most = max(len(own.cases.keys() & file.cases) for own in like.experiments.values())
+        fitting = [
+            name for name, own in like.experiments.items() if len(own.cases.keys() & file.cases) == most
+        ]
+        target = like.experiments[_choose("experiment", file.experiment, fitting, [*like.experiments], path)]
+        likely, possible = _pass_fail_scores(target, path)
+        if possible:
+            score = _choose("score", file.score, likely, possible, path)
+    experiment = Experiment(
+        target.name,
+        target.script,
+        target.position,
+        run_name=file.run or "",
+        metadata={"evaluator_version": file.evaluator_version} if file.evaluator_version else {},
+        cases={key: _case(key, ApprovedCase([{score: passed}])) for key, passed in file.cases.items()},
+    )
+    if target.dataset and file.dataset_version:
+        experiment.dataset = Dataset(target.dataset.name, file.dataset_version)
+    return Run("", UNDATED, graders=like.graders if like else "", experiments={experiment.name: experiment})
+
+
+def _pass_fail_scores(experiment: Experiment, path: Path) -> tuple[list[str], list[str]]:
+    """The likeliest scores for the booleans, and all possible ones. Empty where nothing was scored."""
+    scores = [s for case in experiment.cases.values() for trial in case.trials for s in trial.scores]
+    graded = {score.name for score in scores if score.value not in (0, 1, None)}
+    possible = sorted({score.name for score in scores if score.value is not None} - graded)
+    if scores and not possible:
+        raise UserError(
+            f"{path} holds passes and failures, and `{experiment.name}` has no pass/fail score. "
+            "Add one, or write a baseline of any scores with `agent-eval approve`."
+        )
+    own = {score.name for score in scores if score.source in ("evaluator", "script")}
+    return [name for name in possible if name in own] or possible, possible
+
+
+def _choose(key: str, stated: str | None, likely: list[str], possible: list[str], path: Path) -> str:
+    if stated is not None and stated not in possible:
+        raise UserError(
+            f"{path} names the {key} `{stated}`, which the run lacks. {suggest(stated, possible)}"
+        )
+    if stated is None and len(likely) > 1:
+        raise UserError(
+            f"{path} does not say which {key} its cases belong to: {', '.join(likely)}. "
+            f'Add a key such as "{key}": "{likely[0]}" to it.'
+        )
+    return stated or likely[0]

@@ -1,0 +1,84 @@
+"""The action's default baseline: the base commit's run among the workflow artifacts."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent_eval_action.baselines.pooling import MAX_POOLED
+from agent_eval_action.errors import UserError
+from agent_eval_action.github.artifacts import list_artifacts
+from agent_eval_action.github.context import Context
+from agent_eval_action.github.keys import artifact_name
+from agent_eval_action.github.lineage import Candidate, walk
+from agent_eval_action.github.rest import Api, GitHubError
+from agent_eval_action.github.target import Target
+from agent_eval_action.jobs.options import Baseline
+from agent_eval_action.model.runs import Run
+from agent_eval_action.model.summary import BaselineInfo
+
+MAX_DOWNLOADS = 15
+WAY_OUT = "Use `baseline: rerun` until a new run is merged."
+
+
+def find_baseline(context: Context, key: str, target: Target, *, brief: bool = True) -> Baseline:
+    try:
+        with TemporaryDirectory() as folder:
+            return _search(Api(context), key, target, Path(folder), brief)
+    except UserError as error:
+        return Baseline(BaselineInfo("unavailable", str(error)))
+
+
+def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> Baseline:
+    artifacts = [
+        artifact
+        for artifact in list_artifacts(api, name=artifact_name(key))
+        if artifact.workflow_run and artifact.workflow_run.id != api.context.run_id
+    ]
+    base_tree = None
+    unreadable = None
+    downloads_left = MAX_DOWNLOADS
+    for distance, (commit, candidates) in enumerate(walk(api, artifacts, target.branch, target.commit)):
+        base_tree = base_tree or commit.commit.tree.sha
+        found: list[tuple[Candidate, Run]] = []
+        for candidate in candidates:
+            if len(found) == MAX_POOLED or not downloads_left:
+                break
+            downloads_left -= 1
+            try:
+                if run := candidate.fetch(api, scratch, brief=brief):
+                    found.append((candidate, run))
+            except GitHubError:
+                if not found:
+                    raise
+                break
+            except UserError as error:
+                unreadable = unreadable or f"Artifact {candidate.artifact.id} cannot be read. {error}"
+        if found:
+            return _choose(found, target, base_tree, distance)
+        if not downloads_left:
+            raise UserError(
+                f"None of the last {MAX_DOWNLOADS} runs of `{target.branch}` is complete. {WAY_OUT}"
+            )
+    if unreadable:
+        raise UserError(f"{unreadable} {WAY_OUT}")
+    return Baseline(BaselineInfo("none", f"No complete run is on, or was merged into, `{target.branch}`."))
+
+
+def _tree(run: Run) -> str | None:
+    return run.git.tree if run.git else None
+
+
+def _choose(found: list[tuple[Candidate, Run]], target: Target, base_tree: str, distance: int) -> Baseline:
+    best, best_run = next((pair for pair in found if _tree(pair[1]) == base_tree), found[0])
+    tree = _tree(best_run)
+    alike = [pair for pair in found if pair[0] is best or (tree and _tree(pair[1]) == tree)]
+    alike.sort(key=lambda pair: pair[1].created_at, reverse=True)
+    newest, newest_run = alike[0]
+    info = BaselineInfo(
+        state="found",
+        source=f"`{target.branch}`" + (f" (the run of pull request {newest.pull})" if newest.pull else ""),
+        commit=newest.commit.sha,
+        created_at=newest_run.created_at,
+        exact=tree == base_tree,
+        distance=distance,
+    )
+    return Baseline(info, [run for _, run in alike])

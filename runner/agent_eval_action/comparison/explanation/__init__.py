@@ -1,0 +1,1 @@
+"""Describes what changed. Nothing here affects a verdict."""

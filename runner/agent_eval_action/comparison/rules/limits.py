@@ -1,0 +1,132 @@
+"""The rules that need no baseline: floors, ceilings and required cases."""
+
+from collections.abc import Iterator
+
+from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.runs import Trial
+from agent_eval_action.model.summary import Direction, Metric
+from agent_eval_action.model.verdict import Finding
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.numbers import count
+from agent_eval_action.text import listed
+
+BREACH: dict[Direction, str] = {"higher": "below the floor of", "lower": "above the ceiling of"}
+
+
+def check_limits(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
+    # The mean of half a run says more about which half ran than about the agent.
+    whole = all(len(case.trials) >= case.planned for case in pair.after.cases.values())
+    for name, rule in policy.metrics.items():
+        if (metric := metrics.get(name)) is None or rule == MetricRule():
+            continue
+        if metric.kind == "usage":
+            yield from _unknown_usage(name, metric, pair)
+        if metric.value is None:
+            continue
+        if metric.kind == "run" and (rule.case_min, rule.case_max, rule.p95_min, rule.p95_max) != (None,) * 4:
+            yield Finding(
+                "error", f"`{name}` is one number a run, so it has no cases or p95. Use `min` or `max`."
+            )
+            continue
+        sides: dict[Direction, tuple[float | None, ...]] = {
+            "higher": (rule.min, rule.p95_min, rule.case_min),
+            "lower": (rule.max, rule.p95_max, rule.case_max),
+        }
+        for better, (on_mean, on_p95, on_cases) in sides.items():
+            if whole and on_mean is not None:
+                yield from _mean_limit(name, metric, on_mean, better, pair)
+            if whole and on_p95 is not None:
+                yield from _breach(f"The p95 of `{name}` is", name, metric.p95, on_p95, better)
+            if on_cases is not None:
+                yield from _case_limit(name, on_cases, better, pair)
+    yield from _required(pair, policy)
+
+
+def _past(value: float, limit: float, better: Direction) -> bool:
+    return exceeds(loss(value, better), loss(limit, better))
+
+
+def _breach(
+    subject: str, name: str, value: float | None, limit: float, better: Direction
+) -> Iterator[Finding]:
+    if value is not None and _past(value, limit, better):
+        shown, bound = numbers.apart(name, value, limit)
+        yield Finding("regression", f"{subject} {shown}, {BREACH[better]} {bound}.", name)
+
+
+def _mean_limit(name: str, metric: Metric, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
+    if breach := [*_breach(f"`{name}` is", name, metric.value, limit, better)]:
+        yield from breach
+    elif metric.kind == "score" and pair.after.crashes:
+        counted = mean(list(pair.counting_crashes(name, better).values()))
+        yield from _breach(f"With crashed cases at their worst, `{name}` is", name, counted, limit, better)
+
+
+def _case_limit(name: str, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
+    """Every trial counts, so that a runaway cannot hide in its case's mean."""
+    past = [
+        key
+        for key, rows in pair.after.trials.items()
+        if any(name in row and _past(row[name], limit, better) for row in rows)
+    ]
+    if past:
+        text = f"`{name}` is {BREACH[better]} {numbers.value(name, limit)} on {count(len(past), 'case')}"
+        yield Finding("regression", f"{text}: {listed(past)}.", name)
+
+
+def _unknown_usage(name: str, metric: Metric, pair: Pair) -> Iterator[Finding]:
+    """Unknown is never zero, so a rule on usage cannot pass without it."""
+    gaps = [
+        (key, trial)
+        for key, rows in pair.after.trials.items()
+        for row, trial in zip(rows, pair.after.cases[key].trials, strict=True)
+        if (name not in row or (name == "cost_usd" and trial.cost_note and row[name] == trial.cost_usd))
+        and not trial.crashed
+    ]
+    if not gaps:
+        return
+    cases = count(len({key for key, _ in gaps}), "case")
+    if metric.value is not None and not any(_used_a_model(trial) for _, trial in gaps):
+        yield Finding("warning", f"`{name}` leaves out {cases} in which no model call was recorded.")
+        return
+    cause = f" ({metric.note.rstrip('.')})" if metric.note else ""
+    fix = "Record the usage on the model's spans"
+    if name == "cost_usd" and any(trial.tokens for _, trial in gaps):
+        fix = "Add the price under `[prices]`"
+    text = f"The policy gates `{name}`, which is unknown or partial on {cases}{cause}."
+    yield Finding("error", f"{text} {fix}, or remove the rule.", name)
+
+
+def _used_a_model(trial: Trial) -> bool:
+    return bool(
+        trial.tokens
+        or trial.steps_missing
+        or trial.cost_usd is not None
+        or any(step.kind in ("model", "embedding") for step in trial.steps)
+    )
+
+
+def _required(pair: Pair, policy: Policy) -> Iterator[Finding]:
+    """A required case passes each deciding score in every trial."""
+    required = [key for key in policy.required_cases if key in pair.after.trials]
+    if not required:
+        return
+    named = pair.after.checks & policy.metrics.keys()  # a check that gives 0.5 has not passed either
+    passing = {name: pair.passing_value(name, policy) for name in named} | pair.deciding(policy)
+    limited = [
+        name for name, rule in policy.metrics.items() if (rule.case_min, rule.case_max) != (None, None)
+    ]
+    failed, unjudged = [], []
+    for key in required:
+        rows = pair.after.trials[key]
+        missed = any(row.get(name, value) != value for row in rows for name, value in passing.items())
+        if missed or key in pair.after.crashes:
+            failed.append(key)
+        elif not all(any(name in row for name in (*passing, *limited)) for row in rows):
+            unjudged.append(key)
+    if failed:
+        yield Finding("regression", f"{count(len(failed), 'required case')} failed: {listed(failed)}.")
+    if unjudged:
+        text = f"No score says whether {count(len(unjudged), 'required case')} passed: {listed(unjudged)}."
+        yield Finding("error", f"{text} Give them a pass/fail score, or give a score a `case_min`.")

@@ -1,0 +1,1 @@
+"""Tests of whether a change is beyond noise."""

@@ -1,1 +1,0 @@
-"""Runs scripts in child processes and turns their events into a run."""

@@ -1,1 +1,0 @@
-"""Pure functions that say which change in behaviour explains a difference between two runs."""

@@ -1,0 +1,65 @@
+"""Joins shards into the run that a single job would have made."""
+
+from pathlib import Path
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.jobs import setup
+from agent_eval_action.jobs.options import Outcome, Request
+from agent_eval_action.jobs.run import evaluate
+from agent_eval_action.model.run_file import read_run
+from agent_eval_action.model.runs import Run, Script
+from agent_eval_action.running.plans import at
+from agent_eval_action.running.runner import trouble
+
+
+def merge(request: Request) -> Outcome:
+    shards = _join([read_run(Path(path)) for path in request.paths])
+    # The version that the shards saw, in case the dataset has been edited since.
+    seen = (e.dataset.version for e in shards.experiments.values() if e.dataset and e.dataset.id)
+    dataset = shards.dataset and shards.dataset.name
+    policy = replace(setup.policy_for(request), dataset=dataset, dataset_version=next(seen, None))
+    launcher = setup.launcher_for(request, policy)
+    if missing := [script for script in shards.scripts if not launcher.path(script).exists()]:
+        raise UserError(f"`merge` replays {missing[0]}, which is not here. Run it where the shards were run.")
+    scripts = {path: _to_replay(script) for path, script in shards.scripts.items()}
+    run = setup.withheld(replace(shards, id=uuid4().hex[:12], scripts=scripts, experiments={}), policy)
+    return evaluate(request, policy, launcher, run, setup.new_folder(request), shards)
+
+
+def _join(shards: list[Run]) -> Run:
+    if not all(run.shard for run in shards):
+        raise UserError("`merge` takes runs made with --shard I/N. Use `compare` for a whole run.")
+    numbers = sorted(run.shard for run in shards if run.shard)
+    total = numbers[0][1]
+    for number in range(1, total + 1):
+        if (count := numbers.count((number, total))) != 1:
+            problem = "is missing" if count == 0 else f"is given {count} times"
+            raise UserError(f"Shard {number}/{total} {problem}. Give each of the {total} shards once.")
+    settings = [
+        (run.code, run.dataset, run.trials, run.graders, run.shard and run.shard[1]) for run in shards
+    ]
+    if any(one != settings[0] for one in settings):
+        raise UserError("These shards differ in code, dataset, trials, graders or count. Run them all again.")
+
+    joined = replace(shards[0], shard=None, created_at=min(run.created_at for run in shards))
+    for shard in shards[1:]:
+        joined.case_text &= shard.case_text
+        joined.step_text &= shard.step_text
+        for path, script in shard.scripts.items():
+            own = joined.scripts[path]
+            own.duration_s = max(own.duration_s, script.duration_s)
+            own.warnings += script.warnings + list(filter(None, [trouble(script)]))
+        for experiment in shard.experiments.values():
+            if known := at(joined, experiment.script, experiment.position):
+                known.cases |= experiment.cases
+            else:
+                joined.experiments[experiment.name] = experiment
+    return joined
+
+
+def _to_replay(script: Script) -> Script:
+    warnings = script.warnings + list(filter(None, [trouble(script)]))
+    return Script(script.path, script.runtime, duration_s=script.duration_s, warnings=warnings)

@@ -1,0 +1,188 @@
+"""From a request to what a run needs: its policy, scripts, launcher, folder and header."""
+
+import json
+import os
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_eval_action.datasets.files import is_dataset_file, read_dataset
+from agent_eval_action.errors import UserError
+from agent_eval_action.git import git, git_bytes
+from agent_eval_action.home import home
+from agent_eval_action.jobs.options import Request
+from agent_eval_action.model.events import Job
+from agent_eval_action.model.policy import POLICY_FILE, Policy, load_policy
+from agent_eval_action.model.privacy import Privacy, Secrets
+from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
+from agent_eval_action.model.summary import SUMMARY_FILE
+from agent_eval_action.running.discovery import SUFFIXES, discover
+from agent_eval_action.running.launcher import AGENT, Launcher, find_python
+from agent_eval_action.scoring.graders.rescoring import graders_digest
+
+DEFAULT_SCRIPTS = "evals"
+OVERRIDES = (
+    "dataset",
+    "dataset_version",
+    "trials",
+    "max_concurrency",
+    "max_spend_usd",
+    "max_cases_per_minute",
+)
+# Variables by which the shards of one run know each other: ours, then GitHub's, GitLab's and others'.
+GROUP_VARIABLES = (
+    "AGENT_EVAL_GROUP",
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "BUILDKITE_BUILD_ID",
+    "CIRCLE_WORKFLOW_ID",
+)
+
+
+def policy_for(request: Request) -> Policy:
+    """The policy file, with what the request states in place of what it says."""
+    policy = load_policy(request.config)
+    stated = {name: value for name in OVERRIDES if (value := getattr(request, name)) is not None}
+    if request.dataset and request.dataset != policy.dataset:
+        stated.setdefault("dataset_version", None)
+    return replace(policy, **stated, case_text=policy.case_text and request.case_text is not False)
+
+
+def wrong_folder() -> str | None:
+    """What to say where this folder has no policy, and one above it in the checkout has."""
+    if Path(POLICY_FILE).exists():
+        return None
+    depth = (git("rev-parse", "--show-cdup") or "").count("../")
+    for up in ("../" * steps for steps in range(1, depth + 1)):
+        if Path(up, POLICY_FILE).exists():
+            return f"The policy `{up}{POLICY_FILE}` applies only in its own folder. Run `cd {up}` first."
+    return None
+
+
+def scripts_for(request: Request, policy: Policy) -> list[str]:
+    for path in request.paths:
+        if is_dataset_file(path) and Path(path).is_file():
+            raise UserError(f"{path} is no script. If it holds cases, give it as `--dataset {path}`.")
+    if request.paths:
+        return [path.as_posix() for path in discover(request.paths)]
+    if policy.agent is None and Path(DEFAULT_SCRIPTS).is_dir():
+        return [path.as_posix() for path in discover([DEFAULT_SCRIPTS])]
+    if policy.agent is None:
+        raise UserError(
+            wrong_folder()
+            or "Name a script to run, as in `agent-eval run my_eval.py`, or an [agent] in agent-eval.toml. "
+            "`agent-eval init` writes a script to start from."
+        )
+    if policy.dataset is None:
+        raise UserError("An [agent] needs cases. Give --dataset, or `dataset` in the policy.")
+    return [AGENT]
+
+
+def launcher_for(request: Request, policy: Policy) -> Launcher:
+    job = Job(
+        script="",
+        metadata=request.metadata,
+        max_concurrency=policy.max_concurrency,
+        case_timeout_s=policy.case_timeout_s,
+        agent=msgspec.to_builtins(policy.agent),
+        node_modules=str(request.node_modules) if request.node_modules else None,
+    )
+    if policy.dataset and is_dataset_file(policy.dataset):
+        job.items = read_dataset(Path(policy.dataset))
+    elif policy.dataset:
+        job.dataset_name, job.dataset_version = policy.dataset, _version(policy.dataset_version)
+    return Launcher(job, find_python(request.python), request.environment, request.withheld_secrets)
+
+
+def secrets_for(request: Request) -> Secrets:
+    return Secrets({**os.environ, **request.environment}, request.withheld_secrets)
+
+
+def new_run(request: Request, policy: Policy, launcher: Launcher, scripts: list[str]) -> Run:
+    now = datetime.now(UTC)
+    job, checkout = launcher.job, checkout_state()
+    code = code_digest(launcher, scripts, checkout)
+    version = job.dataset_version if job.items is None else digest(job.items)
+    return Run(
+        id=uuid4().hex[:12],
+        created_at=now,
+        label=_shard_label(code, now) if request.shard else now.isoformat(timespec="milliseconds"),
+        git=checkout,
+        code=code,
+        graders=graders_digest(policy),
+        metadata=secrets_for(request).scrub(request.metadata),
+        dataset=Dataset(policy.dataset, version) if policy.dataset else None,
+        prices=policy.prices,
+        trials=policy.trials,
+        shard=request.shard,
+        case_text=policy.case_text,
+        step_text=keeps_step_text(policy),
+        scripts={path: Script(path) for path in scripts},
+    )
+
+
+def new_folder(request: Request) -> Path:
+    """Where the outputs go. Names sort by time."""
+    if request.out:
+        if (request.out / "report.ipynb").exists() and not (request.out / SUMMARY_FILE).exists():
+            raise UserError(f"{request.out} holds a report.ipynb that is not ours. Choose another --out.")
+        return request.out
+    return Path(os.path.relpath(home()), "runs", f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
+
+
+def checkout_state() -> Git | None:
+    if not (found := git("rev-parse", "HEAD", "HEAD^{tree}", "--abbrev-ref", "HEAD")):
+        return None
+    commit, tree, branch = found.splitlines()
+    clean = git("diff", "--quiet", "HEAD") is not None
+    return Git(commit, tree if clean else None, None if branch == "HEAD" else branch)
+
+
+def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) -> str:
+    contents = [launcher.path(script).read_bytes() for script in scripts]
+    if checkout is None:  # without git, a script's neighbours stand for the project
+        folders = sorted({launcher.path(script).parent for script in scripts})
+        neighbours = (path for folder in folders for path in sorted(folder.iterdir()))
+        contents += [path.read_bytes() for path in neighbours if path.suffix in SUFFIXES and path.is_file()]
+    elif checkout.tree is None:
+        contents += [checkout.commit.encode(), git_bytes("diff", "--no-ext-diff", "HEAD") or b""]
+    tree = checkout and checkout.tree
+    return digest([tree, scripts, launcher.job.agent, [sha256(content).hexdigest() for content in contents]])
+
+
+def keeps_step_text(policy: Policy) -> bool:
+    """Anyone can download a public repository's artifacts, and steps hold system prompts."""
+    if not policy.case_text or policy.step_text is not None:
+        return policy.case_text and bool(policy.step_text)
+    event = Path(os.environ.get("GITHUB_EVENT_PATH", ""))
+    if not event.is_file():
+        return True
+    # Some events do not say; the repository then counts as public.
+    return bool(json.loads(event.read_bytes()).get("repository", {}).get("private"))
+
+
+def withheld(run: Run, policy: Policy) -> Run:
+    """A stored run without the text that this policy withholds."""
+    step_text = run.step_text and keeps_step_text(policy)
+    return Privacy(replace(run, case_text=run.case_text and policy.case_text, step_text=step_text)).run(run)
+
+
+def _version(text: str | None) -> str | None:
+    if not text:
+        return None
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            f"The dataset version `{text}` is not a time. Write it as 2027-01-31T12:00:00Z."
+        ) from None
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).isoformat()
+
+
+def _shard_label(code: str, now: datetime) -> str:
+    group = next(filter(None, map(os.environ.get, GROUP_VARIABLES)), f"{now:%Y-%m-%d}")
+    return f"{group}.{os.environ.get('GITHUB_RUN_ATTEMPT', '1')}-{code[:7]}"

@@ -1,0 +1,1 @@
+"""The values that are passed around: runs, policies, baselines, verdicts and harness events."""

@@ -1,0 +1,199 @@
+"""What a harness and our process say to each other. The Python and Node harnesses both follow it.
+
+The harness reads one JSON value a line from standard input: first a `Job`, then the replies named
+below. It writes each event to standard output as `MARK`, JSON, newline. Anything else on standard
+output or error is the script's own. A harness that cannot write has lost us and must exit at once.
+When its standard input closes, it starts no more tasks, flushes for up to three seconds, and exits.
+
+Text in events has passed the script's Langfuse masks, except in fields that have a `masked` twin.
+Those are used for identity and checks, in memory only. Secrets are removed on our side.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from agent_eval_action.model.runs import Dataset, Failure, Regression, Score
+
+MARK = b"\x1e"
+
+
+class Job(Struct):
+    script: str  # an absolute path
+    items: list[dict[str, Any]] | None = None  # from a file: id, input, expected_output, metadata
+    dataset_name: str | None = None  # for the harness to fetch from Langfuse
+    dataset_version: str | None = None  # ISO time with an offset
+    metadata: dict[str, str] = {}
+    max_concurrency: int | None = None  # the user's; it beats the script's
+    case_timeout_s: float | None = None
+    # (checkout, worktree): whatever would be imported from the first must come from the second.
+    relocate: tuple[str, str] | None = None
+    agent: dict[str, Any] | None = None  # the policy's, for the built-in script
+    node_modules: str | None = None  # an SDK that we installed for Node scripts
+
+
+class Replay(Struct):
+    """A stored trial, to hand to the script's own check in place of calling the task."""
+
+    output: Any
+    output_faithful: bool  # if False, reading the output must raise and send `Unfaithful`
+    scores: list[Score]
+    trace_id: str | None
+
+
+class Entry(Struct, omit_defaults=True):
+    item: int  # index into the experiment's items
+    counted: bool  # its result goes into `item_results`, in the order of the entries
+    replay: Replay | None = None
+
+
+class Plan(Struct):
+    entries: list[Entry]
+    # The script sees only some items. Scores made outside a trial are not sent to Langfuse.
+    partial: bool = False
+    paced: bool = False  # send `Ready` before each entry that is not a replay
+    last: bool = False  # run no run evaluators; after the experiment, flush and end the script
+    run_name: str | None = None  # in place of the script's
+    experiment_id: str | None = None  # in place of a random one, so that several processes share it
+    dataset_run_id: str | None = None  # for replayed results
+
+
+class Span(Struct, gc=False):
+    id: str
+    name: str
+    start_ns: int
+    end_ns: int
+    parent: str | None = None
+    scope: str = ""  # the instrumentation scope's name
+    attributes: dict[str, Any] = {}
+    error: str | None = None  # the description of an OpenTelemetry error status
+    judge: bool = False  # started by an evaluator, not by the task
+    input_masked: bool = False  # a mask changed its input, so equal text may hide unequal arguments
+    output_masked: bool = False
+
+
+class Item(Struct):
+    id: Any = None
+    input: Any = None
+    expected_output: Any = None
+    metadata: Any = None
+    masked: "Item | None" = None  # present where the script has masks
+
+
+class Event(Struct, tag_field="type"):
+    pass
+
+
+class Environment(Event, tag="environment"):
+    """Sent once the script has loaded, and again before any event if variables have changed."""
+
+    variables: dict[str, str]  # with the secret keys of Langfuse clients, under names holding "SECRET"
+    sdk: str = ""
+
+
+class ExperimentStarted(Event, tag="experiment"):
+    """Reply: a `Plan`."""
+
+    name: str
+    items: list[Item]
+    run_name: str | None = None  # the script's own, if it gave one
+    metadata: dict[str, Any] = {}
+    dataset: Dataset | None = None  # where the items came from Langfuse
+    evaluators: str = ""  # digest of the source of the item evaluators
+    sources: str = ""  # digest of the project's loaded modules
+    project_url: str | None = None  # None with no keys
+
+
+class Ready(Event, tag="ready"):
+    """Reply: true to run the entry, false to skip it. Only one may be unanswered at a time."""
+
+    entry: int
+
+
+class Started(Event, tag="started"):
+    """The task is about to be called. Sent only under a case time limit."""
+
+    entry: int
+
+
+class Returned(Event, tag="returned"):
+    """The task that `Started` announced has returned, raised or been given up on."""
+
+    entry: int
+
+
+class Finished(Event, tag="finished"):
+    entry: int
+    output: Any = None
+    output_is_json: bool = True  # decoding it again gives the task's own value
+    masked: tuple[Any] | None = None  # the masked output, present where the script has masks
+    scores: list[Score] = []
+    failures: list[Failure] = []
+    spans: list[Span] = []  # the task's and the evaluators', without the SDK's own bookkeeping
+    start_ns: int = 0  # when the task started, on the spans' clock
+    latency_s: float | None = None
+    latency_at_most_s: float | None = None  # where something else held the task up; enough for a budget
+    steps_missing: str | None = None  # why spans could not be seen
+    trace_id: str | None = None
+    observation_id: str | None = None  # where Langfuse attaches the item's scores
+    dataset_run_id: str | None = None
+
+
+class Recorded(Event, tag="recorded"):
+    """Reply: true, which tells the harness that every trial it has sent is in the run file."""
+
+
+class LateScore(Event, tag="score"):
+    """Made with `create_score` outside a running trial. With no trace, it is the last experiment's."""
+
+    score: Score
+    trace_id: str | None = None
+
+
+class ExperimentFinished(Event, tag="experiment_finished"):
+    """Reply: a list of `WriteBack`, for the harness to send to Langfuse."""
+
+    scores: list[Score] = []
+    failures: list[Failure] = []
+    experiment_id: str | None = None
+    dataset_run_id: str | None = None
+    url: str | None = None
+
+
+class WriteBack(Struct):
+    trace_id: str
+    observation_id: str | None
+    score: Score
+
+
+class Unfaithful(Event, tag="unfaithful"):
+    """The script read a replayed output that was not stored faithfully."""
+
+
+class Note(Event, tag="warning"):
+    """Something the user should know, such as what Langfuse did not receive."""
+
+    message: str
+
+
+class ScriptFinished(Event, tag="script_finished"):
+    """The last event, sent after everything is flushed. A set-up error is a failure with no traceback."""
+
+    failure: Failure | None = None
+    regression: Regression | None = None
+
+
+AnyEvent = (
+    Environment
+    | ExperimentStarted
+    | Ready
+    | Started
+    | Returned
+    | Finished
+    | Recorded
+    | LateScore
+    | ExperimentFinished
+    | Unfaithful
+    | Note
+    | ScriptFinished
+)

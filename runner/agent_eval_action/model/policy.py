@@ -1,0 +1,262 @@
+"""`agent-eval.toml`: what blocks, what is measured, and how far a run may go.
+
+The descriptions here are the source of agent-eval.schema.json and of the tables in docs/policy.md.
+"""
+
+import re
+import tomllib
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.model.policy_mistakes import Mistake, check_table, dotted
+from agent_eval_action.text import file_text
+
+POLICY_FILE = "agent-eval.toml"
+MAX_POLICY_BYTES = 2**20
+# The time that tomllib takes grows with the square of a key's length.
+ENDLESS_KEY = re.compile(r"""(?m)^[ \t\[]*+(?:[\w"' -]++\.){200}""")
+
+Positive = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=1)]
+Rate = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0)]
+Percent = Annotated[str, Meta(pattern=r"^\d+(\.\d+)? ?%$", examples=["10%"])]
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+PRIMARY = about("The metric that matters most. It leads the report and is the most sensitive test.")
+DETERMINISTIC = about("The score has no noise, so any case that gets worse blocks.")
+ERROR_RATE = about("The share of cases that may crash before the run is an error.")
+REQUIRED_CASES = about("Ids of cases that must be in the run and pass, whatever the averages.")
+STEPS = about("Score each step that matches, in place of the answer.")
+
+
+class Table(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class MetricRule(Table):
+    """What one metric must do."""
+
+    better: Annotated[
+        Literal["higher", "lower"] | None,
+        about("The good direction. Stating it gates the metric against the baseline."),
+    ] = None
+    primary: Annotated[bool, PRIMARY] = False
+    min: Annotated[float | None, about("A floor for the mean over all cases.")] = None
+    max: Annotated[float | None, about("A ceiling for the mean over all cases.")] = None
+    case_min: Annotated[float | None, about("A floor for every trial of every case.")] = None
+    case_max: Annotated[float | None, about("A ceiling for every trial of every case.")] = None
+    p95_min: Annotated[float | None, about("A floor for the 95th percentile.")] = None
+    p95_max: Annotated[float | None, about("A ceiling for the 95th percentile.")] = None
+    tolerance: Annotated[
+        Amount | Percent | None,
+        about("How much worse than the baseline is acceptable, in the metric's unit or as a percentage."),
+    ] = None
+    deterministic: Annotated[bool, DETERMINISTIC] = False
+
+    def contradiction(self) -> str | None:
+        if self.better is None and (self.primary or self.deterministic or self.tolerance is not None):
+            return 'needs `better = "higher"` or "lower" beside `primary`, `deterministic` or `tolerance`'
+        for scope in ("", "case_"):
+            floor, ceiling = getattr(self, f"{scope}min"), getattr(self, f"{scope}max")
+            if floor is not None and ceiling is not None and floor > ceiling:
+                return f"has `{scope}min` above `{scope}max`, so nothing could pass"
+        return None
+
+
+class MetricOverride(MetricRule):
+    """Changes to a metric's rule for one experiment. Keys that are left out are inherited."""
+
+    primary: Annotated[bool | None, PRIMARY] = None  # type: ignore[assignment]
+    deterministic: Annotated[bool | None, DETERMINISTIC] = None  # type: ignore[assignment]
+
+
+class ExperimentRules(Table):
+    """Overrides for one experiment."""
+
+    max_error_rate: Annotated[Rate | None, ERROR_RATE] = None
+    required_cases: Annotated[list[str] | None, REQUIRED_CASES] = None
+    metrics: Annotated[
+        dict[str, MetricOverride], about("Keys of `[metrics.NAME]` to change. The others are inherited.")
+    ] = {}
+
+
+class StepTarget(Table):
+    """The steps that a check or judge scores, in place of the answer."""
+
+    type: Annotated[
+        str | None, about("model, embedding, tool, retriever, agent, chain, guardrail or span.")
+    ] = None
+    name: Annotated[str | None, about("The step's name; `*` matches any text.")] = None
+
+
+class Check(Table):
+    """A score computed from the answer or from steps, with no model."""
+
+    kind: Annotated[Literal["exact", "contains", "regex", "json_schema"], about("How to compare.")]
+    value: Annotated[
+        Any, about("The text, pattern or schema. `exact` and `contains` fall back on the expected output.")
+    ] = None
+    ignore_case: Annotated[bool, about("Take upper and lower case as equal.")] = False
+    steps: Annotated[StepTarget | None, STEPS] = None
+
+
+class Judge(Table):
+    """A score given by a model at an OpenAI-compatible endpoint."""
+
+    model: Annotated[str, about("The model's name at the endpoint.")]
+    kind: Annotated[
+        Literal["correctness", "trajectory", "rubric"] | None,
+        about("What to judge. If left out, `rubric`, except in `judge_correctness` and `judge_trajectory`."),
+    ] = None
+    rubric: Annotated[str | None, about("What the judge should look for, in your words.")] = None
+    score: Annotated[Literal["numeric", "boolean", "categorical"], about("The kind of score.")] = "boolean"
+    categories: Annotated[list[str], about("The answers that a categorical judge may give.")] = []
+    steps: Annotated[StepTarget | None, STEPS] = None
+    base_url: Annotated[str | None, about("The endpoint. If left out, `OPENAI_BASE_URL`, then OpenAI.")] = (
+        None
+    )
+    api_key_env: Annotated[str, about("The environment variable that holds the key.")] = "OPENAI_API_KEY"
+    max_concurrency: Annotated[Count, about("Requests to this judge at one time.")] = 8
+    timeout_s: Annotated[Positive, about("Seconds to wait for one reply.")] = 60
+
+
+class Agent(Table):
+    """An agent to run with no script. Give one of `function`, `url` and `command`."""
+
+    name: Annotated[str, about("The experiment's name in reports.")] = "agent"
+    function: Annotated[str | None, about("A Python function, as `module:name` or `file.py:name`.")] = None
+    url: Annotated[str | None, about("An HTTP endpoint to post each input to.")] = None
+    command: Annotated[
+        Annotated[list[str], Meta(min_length=1)] | str | None,
+        about("A program and its arguments. It gets the input on standard input; no shell runs."),
+    ] = None
+    headers: Annotated[
+        dict[str, str], about("Request headers for `url`. `${NAME}` is read from the environment.")
+    ] = {}
+
+    def __post_init__(self) -> None:
+        if sum(way is not None for way in (self.function, self.url, self.command)) != 1:
+            raise ValueError("needs exactly one of `function`, `url` and `command`")
+        if self.headers and self.url is None:
+            raise ValueError("has `headers`, which only go with `url`")
+
+
+class Policy(Table):
+    """The settings of agent-eval-action."""
+
+    max_error_rate: Annotated[Rate, ERROR_RATE] = 0.0
+    required_cases: Annotated[list[str], REQUIRED_CASES] = []
+    metrics: Annotated[dict[str, MetricRule], about("Rules, by the metric's name.")] = {}
+    experiments: Annotated[dict[str, ExperimentRules], about("Overrides, by the experiment's name.")] = {}
+    baseline: Annotated[str | None, about("A file that `agent-eval approve` wrote, to gate against.")] = None
+    confirm: Annotated[bool, about("Run cases that seem broken again, to tell a break from noise.")] = True
+    confirm_budget: Annotated[int, Meta(ge=0), about("The most extra agent calls to spend on that.")] = 200
+    trials: Annotated[Count, about("How many times to run each case.")] = 1
+    max_concurrency: Annotated[Count | None, about("Cases at one time. It beats the script's own.")] = None
+    case_timeout_s: Annotated[Positive | None, about("Seconds after which a case counts as crashed.")] = None
+    script_timeout_s: Annotated[Positive | None, about("Seconds after which a script is stopped.")] = None
+    max_spend_usd: Annotated[
+        Positive | None, about("Dollars after which no more cases start. The run is then incomplete.")
+    ] = None
+    max_cases_per_minute: Annotated[Positive | None, about("A limit on how fast cases start.")] = None
+    dataset: Annotated[str | None, about("A dataset file, or the name of a Langfuse dataset.")] = None
+    dataset_version: Annotated[str | None, about("The ISO time to read a Langfuse dataset at.")] = None
+    dataset_schema: Annotated[str | None, about("A JSON Schema file that every case must fit.")] = None
+    group_by: Annotated[str | None, about("A metadata field to break the results down by.")] = None
+    case_text: Annotated[bool, about("If false, inputs, outputs and score comments are not written.")] = True
+    step_text: Annotated[
+        bool | None,
+        about("Whether prompts, arguments and results are written. If left out, not on a public repository."),
+    ] = None
+    prices: Annotated[
+        dict[str, dict[str, Amount]],
+        about("Dollars per million tokens, by model and then by `input`, `output`, `cache_read` and so on."),
+    ] = {}
+    checks: Annotated[dict[str, Check], about("Checks, by the name of the score that they give.")] = {}
+    judges: Annotated[dict[str, Judge], about("Judges, by the name of the score that they give.")] = {}
+    agent: Annotated[Agent | None, about("The agent to run where no script is given.")] = None
+
+    def for_experiment(self, name: str) -> "Policy":
+        """The policy with one experiment's overrides applied, key by key."""
+        own = self.experiments.get(name, ExperimentRules())
+        metrics = dict(self.metrics)
+        for metric, override in own.metrics.items():
+            stated = {key: value for key, value in asdict(override).items() if value is not None}
+            metrics[metric] = replace(metrics.get(metric, MetricRule()), **stated)
+        return replace(
+            self,
+            metrics=metrics,
+            max_error_rate=self.max_error_rate if own.max_error_rate is None else own.max_error_rate,
+            required_cases=self.required_cases if own.required_cases is None else own.required_cases,
+        )
+
+
+# An agent with no script has no evaluators, so without these its expected outputs would go unused.
+DEFAULT_AGENT_CHECKS = {
+    "exact_match": Check("exact", ignore_case=True),
+    "contains_expected": Check("contains", ignore_case=True),
+}
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    """Read the policy at `path`, else the working directory's, else the defaults."""
+    if path is None and not Path(POLICY_FILE).exists():
+        return Policy()
+    path = path or Path(POLICY_FILE)
+    if not path.is_file():
+        raise UserError(f"No policy at {path}. Fix the path, or write one with `agent-eval init`.")
+    with path.open("rb") as file:
+        return parse_policy(file.read(MAX_POLICY_BYTES + 1), str(path))
+
+
+def parse_policy(content: bytes, origin: str) -> Policy:
+    settings = _read_toml(content, origin)
+    if isinstance(settings.get("dataset_version"), date):  # TOML lets a time stand without quotes
+        settings["dataset_version"] = settings["dataset_version"].isoformat()
+    try:
+        check_table(settings, Policy)
+        policy = msgspec.convert(settings, Policy)
+        _check_rules(policy.metrics, "metrics")
+        for name in policy.experiments:
+            _check_rules(policy.for_experiment(name).metrics, "experiments", name, "metrics")
+    except Mistake as mistake:
+        raise UserError(f"{origin}: {mistake}") from None
+    if policy.agent and not policy.checks and not policy.judges:
+        policy.checks = dict(DEFAULT_AGENT_CHECKS)
+    return policy
+
+
+def _read_toml(content: bytes, origin: str) -> dict[str, Any]:
+    if len(content) > MAX_POLICY_BYTES:
+        raise UserError(f"{origin} is over the limit of 1 MiB for a policy. Is it the right file?")
+    text = file_text(content, origin)
+    try:
+        if ENDLESS_KEY.search(text):
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError:
+        raise UserError(f"{origin} is nested too deeply for a policy. Is it the right file?") from None
+    except ValueError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = f" That line is {text.split(chr(10))[int(found[1]) - 1][:120]!r}." if found else ""
+        raise UserError(
+            f"{origin} is not valid TOML: {error}.{line} Use ordinary spaces, and straight quotes around "
+            "text. `true` and `false` are lower case."
+        ) from None
+
+
+def _check_rules(rules: dict[str, MetricRule], *table: str) -> None:
+    for name, rule in rules.items():
+        if contradiction := rule.contradiction():
+            raise Mistake(f"`{dotted(*table, name)}` {contradiction}.")

@@ -1,1 +1,0 @@
-"""The run: its model, its file, and what may be written to it."""

@@ -1,0 +1,1 @@
+"""Turns a verdict into words, tables and files."""

@@ -1,0 +1,131 @@
+"""One case, before and after, as the comment and the terminal show it."""
+
+from collections import Counter
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from agent_eval_action.model.summary import ROW_CHARACTERS, CaseRow, Change, Edit, ExperimentSummary
+from agent_eval_action.reports import numbers
+from agent_eval_action.text import one_line, quoted
+
+MAX_SCORES = 3
+MAX_COMMENTS = 2
+MAX_DIFF_LINES = 12
+
+CHANGE_WORDS: dict[Change, str] = {
+    "crashed": "crashed",
+    "broken": "broken",
+    "newly_failing": "newly failing",
+    "worse": "worse",
+    "fixed": "fixed",
+    "better": "better",
+    "changed": "changed",
+    "same": "same",
+    "new": "new",
+}
+_TITLE_ORDER: tuple[Change, ...] = ("newly_failing", "worse", "fixed", "better", "changed")
+_EDITS = {
+    "dropped": ("-", "dropped"),
+    "added": ("+", "added"),
+    "reordered": ("!", "moved here"),
+    "repeated": ("+", "repeated"),
+    "failed": ("!", "failed"),
+    "arguments": ("!", "other arguments"),
+}
+
+
+class Line(NamedTuple):
+    sign: str  # as in a diff
+    label: str
+    text: str
+
+
+def changed_rows(experiment: ExperimentSummary) -> list[CaseRow]:
+    """Cases that got worse, then cases that got better. Crashes are shown by cause instead."""
+    return [row for row in experiment.rows if row.change not in ("crashed", "same", "new")]
+
+
+def sample(rows: list[CaseRow], most: int) -> list[CaseRow]:
+    """The first rows, with room kept for some that improved, so that neither kind hides the other."""
+    improved = [row for row in rows if row.change in ("fixed", "better")]
+    others = [row for row in rows if row.change not in ("fixed", "better")]
+    others = others[: most - min(len(improved), max(most // 5, 1))]
+    return others + improved[: most - len(others)]
+
+
+def changes_title(experiment: ExperimentSummary) -> str:
+    """9 newly failing, 1 fixed"""
+    seen = Counter(row.change for row in experiment.rows)
+    # Only these two are counted over all cases. The rows may stop part way through any other kind.
+    counts = {"newly_failing": len(experiment.newly_failing), "fixed": len(experiment.fixed)}
+    cut_off = experiment.rows[-1].change if 0 < len(experiment.rows) < experiment.scored else None
+    parts = [
+        f"{size:,}{'+' if change == cut_off and change not in counts else ''} {CHANGE_WORDS[change]}"
+        for change in _TITLE_ORDER
+        if (size := counts.get(change, seen[change]))
+    ]
+    return ", ".join(parts) or "Changed cases"
+
+
+def score(name: str, value: float | str | None) -> str:
+    if isinstance(value, str):
+        return quoted(value, 40)
+    if value in (0, 1) and name not in ("cost_usd", "latency_s"):
+        return str(int(value))
+    return "" if value is None else numbers.value(name, value)
+
+
+def score_changes(row: CaseRow) -> str:
+    """`accuracy` 1 → 0"""
+    moves = (
+        f"{quoted(name, 40)} {score(name, before)} → {score(name, after)}"
+        for name, after in row.scores.items()
+        if (before := row.baseline_scores.get(name, after)) != after
+    )
+    return ", ".join(islice(moves, MAX_SCORES))
+
+
+def remarks(row: CaseRow) -> list[str]:
+    """Text scores and the reasons for scores, but not for a full mark that was one before."""
+    telling: dict[str, str] = {}
+    for name, text in row.comments.items():
+        if row.scores.get(name) != 1 or row.baseline_scores.get(name, 1) != 1:
+            telling.setdefault(text, f"{name}: {text}")
+    return list(telling.values())[:MAX_COMMENTS]
+
+
+def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
+    same_answer = row.before == row.after or not row.before
+    lines = [
+        Line(" ", "Input", row.input),
+        Line(" ", "Expected", row.expected),
+        Line("-", "Before", "" if same_answer else row.before),
+        Line(" ", "Output", row.after) if same_answer else Line("+", "After", row.after),
+        Line("!", "Error", row.error or ""),
+    ]
+    calls = _diff_lines(row.diff, with_text)
+    lines = [*lines, *calls, *(Line(" ", "Note", remark) for remark in remarks(row))] if with_text else calls
+    return [line._replace(text=one_line(line.text, ROW_CHARACTERS)) for line in lines if line.text]
+
+
+def _diff_lines(edits: list[Edit], with_text: bool) -> list[Line]:
+    if all(edit.op == "same" for edit in edits):
+        return []
+    lines = []
+    parted = False
+    for edit, group in groupby(edits, key=lambda edit: None if edit.op == "same" else edit):
+        run = list(group)
+        if edit is None:
+            tools = [one_line(same.tool, 40) for same in run[-3:]]
+            skipped = [numbers.count(len(run) - 3, "call")] if len(run) > 3 else []
+            lines.append(Line(" ", "", ", ".join(skipped + tools)))
+            continue
+        sign, word = _EDITS[edit.op]
+        times = f" {len(run):,} times" if len(run) > 1 else ""
+        mark = "" if parted else ", the first difference"
+        detail = f" {edit.detail}" if with_text and edit.detail else ""
+        lines.append(Line(sign, "", f"{one_line(edit.tool, 60)} ({word}{times}{mark}){detail}"))
+        parted = True
+    if len(lines) > MAX_DIFF_LINES:
+        lines[MAX_DIFF_LINES - 1 :] = [Line(" ", "", f"… and {len(lines) - MAX_DIFF_LINES + 1:,} more")]
+    return [lines[0]._replace(label="Calls"), *lines[1:]]

@@ -1,0 +1,35 @@
+"""Addresses in the Langfuse UI."""
+
+from urllib.parse import quote, urlencode
+
+from agent_eval_action.model.runs import Experiment, Trial
+
+
+def trace_url(experiment: Experiment, trial: Trial) -> str | None:
+    if experiment.langfuse is None or not trial.trace_id:
+        return None
+    return f"{experiment.langfuse.project_url}/traces/{quote(trial.trace_id, safe='')}"
+
+
+def experiment_url(experiment: Experiment, earlier: Experiment | None) -> str | None:
+    """The comparison view where both runs are in one project, else the experiment's own page."""
+    if (now := experiment.langfuse) is None:
+        return None
+    if earlier and (then := earlier.langfuse) and then.project_url == now.project_url:
+        dataset = experiment.dataset and experiment.dataset.id
+        # Langfuse 3 knows only this form, and Langfuse 4 redirects it.
+        if (
+            dataset
+            and earlier.dataset
+            and earlier.dataset.id == dataset
+            and then.dataset_run_id
+            and now.dataset_run_id
+        ):
+            runs = urlencode([("runs", then.dataset_run_id), ("runs", now.dataset_run_id)])
+            return f"{now.project_url}/datasets/{quote(dataset, safe='')}/compare?{runs}"
+        if then.experiment_id and now.experiment_id:
+            runs = urlencode({"baseline": then.experiment_id, "c": now.experiment_id})
+            return f"{now.project_url}/experiments/results?{runs}"
+    if now.experiment_url or not now.experiment_id:
+        return now.experiment_url
+    return f"{now.project_url}/experiments/results?{urlencode({'baseline': now.experiment_id})}"

@@ -1,0 +1,135 @@
+"""GitHub Markdown that shows anyone's text as text.
+
+GitHub finds mentions, issue numbers and commits after Markdown is rendered, so a backslash does not stop
+them. Only code does. Every word that could mean something is therefore set as code."""
+
+import html
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+from agent_eval_action.text import one_line
+
+SENTENCE_CHARACTERS = 600
+
+_MEANINGFUL = re.compile(
+    r"""
+      [\\`*\[\]<>&|~\#@]                        # markup, issues, mentions
+    | (?<![a-z0-9])_ | _(?![a-z0-9])            # emphasis
+    | \$(?![0-9])                               # mathematics
+    | :\S | www\.                               # addresses, emoji codes
+    | [0-9a-f]{7} | gh-[0-9]                    # commits, issues
+    | [a-z]-[0-9]+(?![a-z0-9])                  # a repository's own autolinks, such as JIRA-12
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_BLOCK_MARKER = re.compile(r"^([0-9]+(?=[.)](?: |$))|(?=[-=]|\+(?: |$)))")
+_ADDRESS = re.compile(r"https?://[\w.-]+(:\d+)?(/[\w./%?=&#:+,~-]*)?", re.ASCII)
+_MAX_ADDRESS = 500
+
+
+def code(text: str, limit: int = SENTENCE_CHARACTERS) -> str:
+    text = _inert(one_line(text, limit))
+    if not text:
+        return ""
+    ticks = _ticks(text, least=1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def prose(sentence: str, limit: int = SENTENCE_CHARACTERS) -> str:
+    """A sentence whose names stand between backticks."""
+    pieces = re.findall(r"`[^`]+`| |[^` ]+|`", one_line(sentence, limit))
+    written = []
+    # Code spans that touch would run together, so they are joined into one.
+    for is_code, run in groupby(pieces, key=lambda piece: bool(_MEANINGFUL.search(piece))):
+        text = "".join(piece[1:-1] if piece[0] == "`" and len(piece) > 2 else piece for piece in run)
+        written.append((code(text) or " ") if is_code else text)
+    return _BLOCK_MARKER.sub(r"\1\\", "".join(written).strip())
+
+
+def code_block(lines: Iterable[str], language: str = "text") -> str:
+    """The lines must be printable already."""
+    text = _inert("\n".join(lines))
+    fence = _ticks(text, least=3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def html_code(text: str, limit: int = 80) -> str:
+    """For the title of a fold, where Markdown is not read."""
+    return f"<code>{html.escape(one_line(text, limit))}</code>"
+
+
+def link(label: str, address: str | None) -> str:
+    """Nothing unless the address is a plain web address. The label must be ours."""
+    fits = address and len(address) <= _MAX_ADDRESS and _ADDRESS.fullmatch(address)
+    return f"[{label}]({address})" if fits else ""
+
+
+def table_row(cells: Iterable[str]) -> str:
+    # A pipe ends a cell even inside code.
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _inert(text: str) -> str:
+    """A zero-width space keeps a forged marker out of the source, and fences within the parser's limit."""
+    return re.sub(r"`{40}(?=`)|<(?=!--)", "\\g<0>\u200b", text)
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+GAP = "\n\n"
+
+
+@dataclass
+class Block:
+    """Items between a head and a tail. It shows as many as fit and says how many it left out."""
+
+    items: Iterable[str]
+    total: int = 1
+    most: int | None = None
+    head: str = ""
+    tail: str = ""
+    joint: str = "\n"
+    rank: int = 0  # lower ranks get their room first
+    share: float = 1.0  # of the room that is left
+
+    def folded(self, title: str, rank: int) -> "Block":
+        """The title is HTML."""
+        self.head = f"<details><summary>{title}</summary>{GAP}{self.head}"
+        self.tail = f"{self.tail}{GAP}</details>"
+        self.rank, self.share = rank, 0.6
+        return self
+
+    def within(self, room: int) -> str:
+        room -= size(self.head + self.tail + _left_out(self.total))
+        shown = []
+        for item in islice(self.items, self.most):
+            room -= size(item + self.joint)
+            if room < 0:
+                break
+            shown.append(item)
+        if not any(shown):
+            return ""
+        return f"{self.head}{self.joint.join(shown)}{_left_out(self.total - len(shown))}{self.tail}"
+
+
+def fit(blocks: list[Block], room: int) -> str:
+    """The blocks in their own order, within `room` bytes."""
+    texts = {}
+    for place, block in sorted(enumerate(blocks), key=lambda placed: placed[1].rank):
+        if text := block.within(int(room * block.share) - len(GAP)):
+            texts[place] = text
+            room -= size(text + GAP)
+    return GAP.join(texts[place] for place in sorted(texts))
+
+
+def size(text: str) -> int:
+    """In bytes, which are never fewer than characters."""
+    return len(text.encode())
+
+
+def _left_out(count: int) -> str:
+    return f"{GAP}… and {count:,} more in the report." if count > 0 else ""

@@ -1,0 +1,131 @@
+"""Execute a notebook to `.ipynb` and `.html`, in a worker process that warms up while the agent runs."""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.model.run_file import RUN_FILE
+from agent_eval_action.model.summary import SUMMARY_FILE
+
+
+def kit_folder() -> Path:
+    """A wheel holds the notebooks inside the package; a checkout, at its root."""
+    package = Path(__file__).resolve().parents[2]
+    return (package if (package / "notebooks").is_dir() else package.parent.parent) / "notebooks"
+
+
+def find_notebook(name: str) -> Path:
+    """A kit notebook by its name, or any notebook by its path."""
+    if name.endswith(".ipynb"):
+        return Path(name)
+    kit = {path.stem: path for path in kit_folder().glob("*.ipynb")}
+    if name not in kit:
+        raise UserError(f"The kit has no notebook `{name}`. {suggest(name, kit)} A path must end in .ipynb.")
+    return kit[name]
+
+
+def read_cells(path: Path) -> list[dict[str, Any]]:
+    if not path.is_file():
+        raise UserError(f"No notebook at {path}. Fix the path; it starts from the working directory.")
+    try:
+        return [dict(cell) for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise UserError(f"{path.name} is not a Jupyter notebook. Save it again from Jupyter.") from None
+
+
+def declared_parameters(path: Path) -> dict[str, Any]:
+    """The names that the cell tagged `parameters` assigns, with their values where those are literals."""
+    defaults: dict[str, Any] = {}
+    for cell in read_cells(path):
+        if "parameters" not in cell.get("metadata", {}).get("tags", []):
+            continue
+        for line in "".join(cell["source"]).splitlines():
+            name, assigns, value = line.partition("=")
+            name = name.partition(":")[0].rstrip()
+            if assigns and name.isidentifier():
+                defaults[name] = None
+                with suppress(ValueError, SyntaxError):
+                    defaults[name] = ast.literal_eval(value.strip())
+    return defaults
+
+
+BASELINE_FILE = "baseline.jsonl"
+CELL_TIMEOUT_S = 300
+# What would let a notebook act on GitHub, or write to later steps of the job.
+_GITHUB_NAMES = re.compile(
+    r"GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)|(ACTIONS|INPUT)_.*|.*(GITHUB|GH)_.*TOKEN"
+)
+_GITHUB_TOKEN = re.compile(r"gh[pousr]_|github_pat_")
+# What would let the user's project replace our modules or our charts' settings.
+_PROJECT_NAMES = ("PYTHONPATH", "PYTHONSTARTUP", "MPLBACKEND", "MATPLOTLIBRC")
+
+
+def kernel_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environ.items()
+        if not (name in _PROJECT_NAMES or _GITHUB_NAMES.fullmatch(name.upper()) or _GITHUB_TOKEN.match(value))
+    }
+
+
+class Worker:
+    """A process with a kernel, good for one notebook. It ends when we close it or when we die."""
+
+    def __init__(self, notebook: Path, *, background: bool = False, timeout_s: int = CELL_TIMEOUT_S) -> None:
+        notebook = notebook.resolve()
+        importable = [] if notebook.parent == kit_folder() else [str(notebook.parent), str(Path.cwd())]
+        self._job = {"notebook": str(notebook), "importable": importable, "timeout_s": timeout_s}
+        priority = ["--background"] if background else []
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "agent_eval_action.reports.notebook.worker", *priority],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=kernel_environment(os.environ),
+        )
+
+    def execute(self, target: Path, parameters: Mapping[str, object]) -> None:
+        """Run in the folder of `target`, an `.ipynb` path, and write it and the page beside it."""
+        assert self._process.stdin and self._process.stdout
+        job = {**self._job, "target": str(target.resolve()), "parameters": parameters}
+        with suppress(OSError):  # a worker that has died says why below
+            os.write(self._process.stdin.fileno(), json.dumps(job).encode() + b"\n")
+        last_words = b""
+        for line in self._process.stdout:
+            if line.startswith(b'{"error": '):
+                if error := json.loads(line)["error"]:
+                    raise UserError(error)
+                return
+            last_words = line
+        raise UserError(
+            f"The notebook process ended early. {last_words.decode(errors='replace').strip()} "
+            "Check the machine's free memory, or pass --no-notebook."
+        )
+
+    def close(self) -> None:
+        with self._process:
+            self._process.terminate()
+
+
+class Report:
+    """A run's report. Make it when the run starts, so that it is warm when the run ends."""
+
+    def __init__(self, notebook: Path | None = None, *, timeout_s: int = CELL_TIMEOUT_S) -> None:
+        self._worker = Worker(notebook or find_notebook("report"), background=True, timeout_s=timeout_s)
+
+    def render(self, folder: Path) -> None:
+        """Write `report.ipynb` and `report.html` from the run, baseline and summary in the folder."""
+        baseline = BASELINE_FILE if (folder / BASELINE_FILE).exists() else None
+        parameters = {"run": RUN_FILE, "baseline": baseline, "summary": SUMMARY_FILE}
+        self._worker.execute(folder / "report.ipynb", parameters)
+
+    def close(self) -> None:
+        self._worker.close()

@@ -1,0 +1,161 @@
+"""The tables that the comment and the terminal share. Cells are sentences, as in `wording`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent_eval_action.comparison.explanation.explain import MIN_LATENCY_SHIFT
+from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric
+from agent_eval_action.reports import numbers
+from agent_eval_action.text import quoted
+
+FIRST_SCREEN_METRICS = 6
+BEYOND_NOISE = ("worse", "better", "changed")
+LABELS = {"cost_usd": "Cost per case", "tokens": "Tokens per case", "latency_s": "Latency"}
+
+Tone = Literal["bad", "warn", "good", "plain"]
+
+
+@dataclass
+class Table:
+    """A label, then figures, then a result in words where there are `tones`."""
+
+    header: list[str]
+    rows: list[list[str]]
+    tones: list[Tone] | None = None
+    note: str = ""
+
+
+def stands_out(name: str, metric: Metric) -> bool:
+    """The change deserves a reviewer's eye."""
+    drift = name == "latency_s" and metric.relative is not None and abs(metric.relative) < MIN_LATENCY_SHIFT
+    return metric.verdict in BEYOND_NOISE and not drift
+
+
+def metric_tables(experiment: ExperimentSummary) -> tuple[Table, Table]:
+    """The metrics for the first screen, and the others."""
+    metrics = experiment.metrics
+    cost = metrics.get("cost_usd")
+
+    def rank(name: str) -> tuple[bool, ...]:
+        metric = metrics[name]
+        # Tokens say little beside a known cost, and nothing when they are unknown too.
+        spare = name == "tokens" and (metric.value is None or bool(cost and cost.value is not None))
+        moved = stands_out(name, metric)
+        return not metric.blocks, not metric.gated, spare, metric.kind != "usage", not moved
+
+    first = set(sorted(metrics, key=rank)[:FIRST_SCREEN_METRICS])
+    if len(metrics) == FIRST_SCREEN_METRICS + 1:
+        first = set(metrics)
+    return (
+        metric_table(experiment, [name for name in metrics if name in first]),
+        metric_table(experiment, [name for name in metrics if name not in first]),
+    )
+
+
+def group_table(experiment: ExperimentSummary) -> Table:
+    groups = experiment.explanation.groups
+    rows = [
+        [
+            quoted(group.label),
+            quoted(group.metric),
+            f"{group.cases:,}",
+            "" if group.baseline is None else numbers.value(group.metric, group.baseline),
+            numbers.value(group.metric, group.value),
+        ]
+        for group in groups
+    ]
+    field = quoted(groups[0].field) if groups else ""
+    return _without_empty_columns(Table([field, "Metric", "Cases", "Baseline", "This run"], rows))
+
+
+def attribution_lines(metric: str, attribution: Attribution) -> list[str]:
+    """The same change, split four ways."""
+    splits = {
+        "step": attribution.by_step,
+        "model": attribution.by_model,
+        "token kind": attribution.by_token_kind,
+        "cause": attribution.by_cause,
+    }
+    return [
+        f"By {title}: "
+        + ", ".join(f"{quoted(part.name, 30)} {numbers.delta(metric, part.delta)}" for part in parts[:12])
+        for title, parts in splits.items()
+        if parts
+    ]
+
+
+def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
+    metrics = {name: experiment.metrics[name] for name in names}
+    # Where there is a change, the row shows what was compared, so that its figures add up.
+    shown = {
+        name: (metric.value, metric.scored)
+        if metric.paired_value is None
+        else (metric.paired_value, metric.paired)
+        for name, metric in metrics.items()
+    }
+    partial = any(
+        value is not None and cases != experiment.cases and metrics[name].kind != "run"
+        for name, (value, cases) in shown.items()
+    )
+    rows, tones, overall = [], [], []
+    for name, metric in metrics.items():
+        result, tone = _result(metric, accepted=bool(experiment.accepted))
+        value = numbers.value(name, shown[name][0])
+        if value != (own := numbers.value(name, metric.value)):
+            overall.append(f"{quoted(name)} is {own} over its {numbers.count(metric.scored, 'scored case')}")
+        rows.append(
+            [
+                LABELS[name] if name in LABELS and metric.kind == "usage" else quoted(name),
+                "" if metric.baseline is None else numbers.value(name, metric.baseline),
+                value,
+                *_change(name, metric),
+                f"{shown[name][1]:,}" if partial and metric.kind != "run" else "",
+                result,
+            ]
+        )
+        tones.append(tone if metric.blocks or stands_out(name, metric) else "plain")
+    header = ["Metric", "Baseline", "This run", "Change", "Interval", "Cases", "Result"]
+    table = _without_empty_columns(Table(header, rows, tones if any(row[-1] for row in rows) else None))
+    if overall:
+        crashes = ", and a crash counts as the worst score" if experiment.errored else ""
+        table.note = f"The table compares the cases that both runs have{crashes}. {'; '.join(overall[:4])}."
+    return table
+
+
+def _change(name: str, metric: Metric) -> tuple[str, str]:
+    if metric.delta is None:
+        return "", ""
+    ends = None if _unmoved(metric) else metric.interval
+    if metric.relative is None:
+        return numbers.delta(name, metric.delta), numbers.interval(name, ends) if ends else ""
+    ends = ends and metric.relative_interval
+    return numbers.relative(metric.relative), numbers.relative_interval(ends) if ends else ""
+
+
+def _unmoved(metric: Metric) -> bool:
+    return numbers.is_zero(metric.delta or 0, *(metric.interval or ()))
+
+
+def _result(metric: Metric, *, accepted: bool) -> tuple[str, Tone]:
+    if metric.blocks:
+        return "worse" if metric.verdict == "worse" else "fails the gate", "bad"
+    match metric.verdict:
+        case "worse" if not metric.gated:
+            return "worse, not gated", "warn"
+        case "worse":
+            return "worse, accepted" if accepted else "worse, tolerated", "warn"
+        case "changed":
+            return "changed", "warn"
+        case "better":
+            return "better", "good"
+        case "within_noise":
+            return "same" if _unmoved(metric) else "within noise", "plain"
+        case "untested" if metric.delta is not None:
+            return "untested", "plain"
+    return "", "plain"
+
+
+def _without_empty_columns(table: Table) -> Table:
+    used = [column for column in range(len(table.header)) if any(row[column] for row in table.rows)]
+    header, *rows = ([row[column] for column in used] for row in (table.header, *table.rows))
+    return Table(header, rows, table.tones)

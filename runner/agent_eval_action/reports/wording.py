@@ -1,0 +1,224 @@
+"""The sentences that the comment and the terminal share. Names stand between backticks, as in the summary."""
+
+from datetime import UTC, datetime
+
+from agent_eval_action.model.summary import Crash, ExperimentSummary, Status, Summary, Suspect
+from agent_eval_action.reports import numbers
+from agent_eval_action.reports.numbers import count
+from agent_eval_action.text import last_lines, listed, one_line, quoted
+
+MAX_NAMES = 8
+MAX_CATEGORIES = 5
+LIBRARY_FRAMES = "  … in installed packages"
+_SEVERITY: dict[Status, int] = {"error": 0, "regression": 1, "passed": 2}
+
+
+def worst_first(summary: Summary) -> list[ExperimentSummary]:
+    return sorted(summary.experiments, key=lambda one: (_SEVERITY[one.status], not one.warnings))
+
+
+def headline(summary: Summary) -> str:
+    experiments = summary.experiments
+    if summary.shard:
+        result = "finished" if summary.status == "passed" else "ended with errors"
+        return f"Shard {summary.shard[0]} of {summary.shard[1]} {result}"
+    if len(experiments) == 1:
+        return f"{one_line(experiments[0].name, 80)} {outcome(experiments[0])}"
+    if not experiments:
+        return "No experiment ran"
+    errors = sum(one.status == "error" for one in experiments)
+    regressions = sum(one.has_regression or one.status == "regression" for one in experiments)
+    if errors:
+        also = f", and {regressions:,} regressed" if regressions else ""
+        return f"{errors:,} of {len(experiments):,} experiments ended with errors{also}"
+    if regressions:
+        return f"{regressions:,} of {len(experiments):,} experiments regressed"
+    return f"All {len(experiments):,} experiments passed"
+
+
+def outcome(experiment: ExperimentSummary) -> str:
+    if experiment.status == "passed":
+        return "passed, with accepted changes" if experiment.accepted else "passed"
+    if experiment.status == "regression":
+        return "regressed"
+    error = "is incomplete" if experiment.incomplete else "ended with errors"
+    return f"regressed and {error}" if experiment.has_regression else error
+
+
+def sentence(text: str) -> str:
+    text = text.strip()
+    return text if text.endswith((".", "!", "?", "…", "。")) else f"{text}."
+
+
+def names(items: list[str], most: int = MAX_NAMES) -> str:
+    return listed(items, most, limit=40)
+
+
+def scope(experiment: ExperimentSummary) -> str:
+    """How much the verdict rests on."""
+    said = f"{experiment.scored:,} of {experiment.cases:,} scored"
+    if not experiment.cases or any(said in reason for reason in experiment.reasons):
+        return ""
+    trials = f", {experiment.trials:,} trials each" if experiment.trials > 1 else ""
+    return f"{experiment.scored:,} of {count(experiment.cases, 'case')} scored{trials}."
+
+
+def baseline(summary: Summary) -> str:
+    """What the run was compared with. A baseline that could not be fetched is among the `alerts`."""
+    info = summary.baseline
+    if summary.shard:
+        return "A shard reports errors only: `agent-eval merge` gives the verdict."
+    if not any(experiment.cases for experiment in summary.experiments):
+        return ""
+    if info.state == "none":
+        return f"No baseline yet{_because(info.source)}"
+    if info.state != "found":
+        return "Not compared with a baseline." if info.state == "off" else ""
+    details = []
+    if info.created_at:
+        elapsed = _aware(summary.created_at) - _aware(info.created_at)
+        details += [f"{numbers.age(elapsed)} old"] if elapsed.total_seconds() >= 0 else []
+    if info.distance:
+        details.append(f"{count(info.distance, 'commit')} behind the base")
+    elif info.exact is False:
+        details.append("not the base commit")
+    if info.pooled > 1:
+        details.append(f"{info.pooled:,} runs pooled")
+    commit = f" at {quoted(info.commit[:7])}" if info.commit and info.commit[:7] not in info.source else ""
+    detail = f" ({', '.join(details)})" if details else ""
+    return f"Compared with {one_line(info.source, 200) or 'the baseline'}{commit}{detail}."
+
+
+def alerts(summary: Summary) -> list[str]:
+    """What went wrong around the run as a whole."""
+    cause = summary.baseline.source
+    said = any(cause in reason for experiment in summary.experiments for reason in experiment.reasons)
+    unfetched = f"Could not fetch the baseline{_because('' if said else cause)}"
+    return [unfetched] * (summary.baseline.state == "unavailable") + list(map(sentence, summary.notes))
+
+
+def small_print(experiment: ExperimentSummary) -> list[str]:
+    """What qualifies the verdict, most important first."""
+    lines = _suspects(experiment.suspects)
+    if experiment.status == "passed" and not experiment.accepted:
+        if ungated := [name for name, metric in experiment.metrics.items() if metric.verdict == "changed"]:
+            lines.append(
+                f"{names(ungated, 3)} changed beyond noise. To gate on a score, say in `agent-eval.toml` "
+                "whether `better` is higher or lower."
+            )
+        lines += [
+            f"A {'rise' if metric.better == 'lower' else 'drop'} in {quoted(name)} smaller than about "
+            f"{numbers.value(name, metric.detectable)} could go unnoticed with this many cases and trials."
+            for name, metric in experiment.metrics.items()
+            if metric.detectable and metric.gated and metric.kind == "score"
+        ][:1]
+    cost = experiment.metrics.get("cost_usd")
+    if cost and cost.note and not _is_tolerance(cost.note):
+        state = "unknown" if cost.value is None else "unknown for some cases"
+        settled = cost.note.startswith("partial")
+        lines.append(sentence(f"Cost is {cost.note}" if settled else f"Cost is {state}: {cost.note}"))
+    return lines
+
+
+def details(experiment: ExperimentSummary) -> list[str]:
+    """What a reviewer may want after the first screen."""
+    lines = [sentence(note) for note in experiment.notes]
+    lines += [
+        sentence(f"{quoted(name)}: {metric.note}")
+        for name, metric in experiment.metrics.items()
+        if metric.note and (name != "cost_usd" or _is_tolerance(metric.note))
+    ]
+    suspects = {suspect.case for suspect in experiment.suspects}
+    if flaky := [case for case in experiment.flaky if case not in suspects]:
+        lines.append(f"Flaky, with mixed results across trials: {names(flaky)}.")
+    for name, rates in experiment.pass_k.items():
+        each = ", ".join(f"pass^{k} {numbers.number(rate)}" for k, rate in enumerate(rates[:10], start=1))
+        lines.append(f"{quoted(name)}, the chance that all of k trials pass: {each}.")
+    if experiment.reruns:
+        lines.append(f"Confirming suspect cases took {count(experiment.reruns, 'more agent call')}.")
+    if experiment.total_cost_usd is not None:
+        lines.append(f"The agent cost {numbers.money(experiment.total_cost_usd)} in all.")
+    if experiment.judge_cost_usd is not None:
+        lines.append(f"Judges cost {numbers.money(experiment.judge_cost_usd)} a case, apart from the agent.")
+    if any(not numbers.is_zero(metric.relative or 0) for metric in experiment.metrics.values()):
+        lines.append("A change in percent is that of the typical case (the geometric mean).")
+    return lines
+
+
+def categories(experiment: ExperimentSummary) -> list[str]:
+    """Each categorical score's largest shares."""
+    lines = []
+    for name, shares in experiment.categories.items():
+        before = shares.baseline or {}
+        labels = sorted(shares.value | before, key=lambda x: -max(shares.value.get(x, 0), before.get(x, 0)))
+        parts = [
+            f"{quoted(label, 40)} {numbers.percent(shares.value.get(label, 0))}"
+            + (f" (was {numbers.percent(before.get(label, 0))})" if before and before != shares.value else "")
+            for label in labels[:MAX_CATEGORIES]
+        ]
+        more = f" and {len(labels) - MAX_CATEGORIES:,} more" if len(labels) > MAX_CATEGORIES else ""
+        lines.append(f"{quoted(name)}, of {shares.scored:,} scored: {', '.join(parts)}{more}.")
+    return lines
+
+
+def crashes(experiment: ExperimentSummary) -> list[Crash]:
+    """Those with more to show than their error, which is among the reasons where no case is concerned."""
+    return [crash for crash in experiment.crashes if crash.cases or crash.traceback]
+
+
+def crash_title(crash: Crash) -> str:
+    where = f" in {count(len(crash.cases), 'case')}: {names(crash.cases)}" if crash.cases else ""
+    return f"The {crash.where} failed{where}."
+
+
+def crash_lines(crash: Crash, *, with_text: bool) -> list[str]:
+    """The end of the traceback, which may quote a case, and the error if that does not end with it."""
+    lines = last_lines(_without_libraries(crash.traceback)) if with_text else []
+    if lines and not crash.cases:
+        return lines
+    error = one_line(crash.error, 1_000)
+    return lines if error[:150] in one_line(" ".join(lines), 10_000) else [*lines, error]
+
+
+def _without_libraries(traceback: str) -> str:
+    """A framework's frames would push the user's own out of view."""
+    lines: list[str] = []
+    in_library = False
+    for line in traceback.split("\n"):
+        if not line.startswith("    "):
+            in_library = line.startswith("  File ") and "site-packages" in line
+        if not in_library:
+            lines.append(line)
+        elif lines[-1:] != [LIBRARY_FRAMES]:
+            lines.append(LIBRARY_FRAMES)
+    return "\n".join(lines)
+
+
+def _suspects(suspects: list[Suspect]) -> list[str]:
+    flaky, open_ = (
+        list(dict.fromkeys(suspect.case for suspect in suspects if suspect.outcome == outcome))
+        for outcome in ("flaky", "inconclusive")
+    )
+    lines = []
+    if open_:
+        unsettled = [suspect for suspect in suspects if suspect.outcome == "inconclusive"]
+        calls = sum(suspect.calls_needed for suspect in unsettled)
+        costs = [s.cost_needed_usd for s in unsettled if s.cost_needed_usd is not None]
+        price = f" (about {numbers.money(sum(costs))})" if len(costs) == len(unsettled) else ""
+        settle = f" Up to {count(calls, 'more agent call')}{price} would settle it." if calls else ""
+        lines.append(f"Inconclusive, not blocking: {names(open_)} passed before and failed here.{settle}")
+    if flaky:
+        lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
+    return lines
+
+
+def _is_tolerance(note: str) -> bool:
+    return note.startswith("within")
+
+
+def _because(reason: str) -> str:
+    return f"{'.' if reason[0].isupper() else ':'} {sentence(reason)}" if reason else "."
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,1 @@
+"""Runs scripts in child processes, within one budget, and records their trials."""

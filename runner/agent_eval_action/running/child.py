@@ -1,0 +1,120 @@
+"""A harness process: its events, its output, and its end."""
+
+import codecs
+import io
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+from uuid import uuid4
+
+import msgspec
+
+from agent_eval_action.log import log
+from agent_eval_action.model.events import MARK
+from agent_eval_action.model.privacy import Secrets
+
+GRACE_S = 4  # for a harness to flush and exit by itself
+WATCH_S = 0.1
+
+
+class Child:
+    def __init__(
+        self,
+        command: list[str],
+        cwd: Path,
+        environment: dict[str, str],
+        secrets: Secrets,
+        reason_to_stop: Callable[[], str | None],
+    ) -> None:
+        self.stopped: str | None = None
+        self._secrets = secrets
+        self._reason_to_stop = reason_to_stop
+        self._done = threading.Event()
+        self._sending = threading.Lock()
+        # The runner obeys commands anywhere in a step's output, and an agent's text is no command.
+        self._fence = uuid4().hex if os.environ.get("GITHUB_ACTIONS") else None
+        if self._fence:
+            log(f"::stop-commands::{self._fence}\n")
+        # A session of its own keeps Ctrl-C with us, so that running cases are not recorded as crashes.
+        self._process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._stdin = cast(io.BufferedWriter, self._process.stdin)
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def send(self, message: object) -> None:
+        # A harness that has gone shows as the end of its events.
+        with self._sending, suppress(OSError, ValueError):
+            self._stdin.write(msgspec.json.encode(message) + b"\n")
+            self._stdin.flush()
+
+    def events(self) -> Iterator[bytes]:
+        for line in self._process.stdout or ():
+            printed, mark, event = line.rpartition(MARK + b'{"')
+            if not mark or printed:
+                self.show((printed if mark else line).decode(errors="replace"))
+            if mark and event.endswith(b"\n"):
+                yield b'{"' + event
+
+    def show(self, text: str) -> None:
+        log(self._secrets.scrub(text))
+
+    def close(self, *, orderly: bool) -> int:
+        """Wait for the process, ending it if need be, and give its exit code."""
+        if not orderly:
+            self._hang_up()
+        self._relay.join(GRACE_S)  # ends as the process does; unlike `wait`, it does not poll
+        self._done.set()
+        try:
+            self._process.wait(0.5)
+        except subprocess.TimeoutExpired:
+            self._kill()
+        self._hang_up()
+        if self._fence:
+            log(f"\n::{self._fence}::\n")
+        return self._process.wait()
+
+    def _relay_output(self) -> None:
+        stream = cast(io.BufferedReader, self._process.stderr)
+        for text in codecs.iterdecode(iter(stream.read1, b""), "utf-8", errors="replace"):
+            if not self._done.is_set():
+                self.show(text)
+
+    def _watch(self) -> None:
+        while self._process.poll() is None and not self.stopped:
+            if self._done.wait(WATCH_S):
+                return
+            self.stopped = self._reason_to_stop()
+        threading.Thread(target=self._hang_up, daemon=True).start()  # a send may be stuck in a full pipe
+        deadline = time.monotonic() + GRACE_S
+        while self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(WATCH_S)
+        # Whatever the script started may still hold the pipes open.
+        if not self._done.wait(WATCH_S):
+            self._kill()
+
+    def _hang_up(self) -> None:
+        with self._sending, suppress(OSError):
+            self._stdin.close()
+
+    def _kill(self) -> None:
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True)
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)

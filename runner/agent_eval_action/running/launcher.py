@@ -1,0 +1,86 @@
+"""How a script is started: by which program, in which folder, with what in its environment."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.model.events import Job
+from agent_eval_action.running.node_sdk import node_command
+
+HARNESS = Path(__file__).parent.parent / "harness" / "python"
+AGENT = "[agent]"  # stands for a script where the policy names the agent
+# With these a script could write the job's outputs, or read the action's inputs and so its token.
+WITHHELD_NAMES = ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+WITHHELD_PREFIXES = ("INPUT_", "AGENT_EVAL_INPUT_")
+BASE_URL_NAMES = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
+
+
+def find_python(stated: str | None) -> str:
+    if stated:
+        if found := _python_in(stated) or shutil.which(stated):
+            return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link
+        raise UserError(f"No Python at `{stated}`. Give --python an interpreter or a virtual environment.")
+    active = os.environ.get("VIRTUAL_ENV")
+    return (active and _python_in(active)) or sys.executable
+
+
+def _python_in(environment: str) -> str | None:
+    return shutil.which("python", path=Path(environment, "Scripts" if sys.platform == "win32" else "bin"))
+
+
+@dataclass(frozen=True)
+class Launcher:
+    job: Job  # all but the script
+    python: str
+    environment: dict[str, str] = field(default_factory=dict)  # on top of ours
+    withheld: list[str] = field(default_factory=list)  # values that no variable may carry
+    cwd: Path = field(default_factory=Path.cwd)
+
+    def path(self, script: str) -> Path:
+        return HARNESS / "agent_script.py" if script == AGENT else self.cwd / script
+
+    def job_for(self, script: str) -> Job:
+        return replace(self.job, script=str(self.path(script)))
+
+    def command(self, script: str) -> list[str]:
+        if self.path(script).suffix == ".py":
+            return [self.python, "-u", str(HARNESS / "launch.py")]
+        return node_command(self.path(script), self.job_for(script))
+
+    def variables(self) -> dict[str, str]:
+        in_action = "GITHUB_ACTIONS" in os.environ
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in WITHHELD_NAMES and not (in_action and name.startswith(WITHHELD_PREFIXES))
+        }
+        variables |= {"PYTHONIOENCODING": "utf-8", **self.environment}
+        base_urls = (given.get(name) for given in (self.environment, variables) for name in BASE_URL_NAMES)
+        variables |= dict.fromkeys(BASE_URL_NAMES, next(filter(None, base_urls), ""))
+        variables |= {
+            "LANGFUSE_EXPERIMENT_METADATA": json.dumps(self.job.metadata),
+            "LANGFUSE_DATASET_NAME": self.job.dataset_name or variables.get("LANGFUSE_DATASET_NAME", ""),
+            "LANGFUSE_DATASET_VERSION": self.job.dataset_version or "",
+        }
+        if self.job.agent:
+            variables["AGENT_EVAL_AGENT"] = json.dumps(self.job.agent)
+        if self.job.relocate and "PYTHONPATH" in variables:
+            entries = variables["PYTHONPATH"].split(os.pathsep)
+            variables["PYTHONPATH"] = os.pathsep.join(_moved(entry, *self.job.relocate) for entry in entries)
+        # The SDK takes a blank value, as an unset secret gives, for a key or an address.
+        return {
+            name: value
+            for name, value in variables.items()
+            if value not in self.withheld and (value.strip() or not name.startswith("LANGFUSE_"))
+        }
+
+
+def _moved(entry: str, checkout: str, worktree: str) -> str:
+    path = Path(entry)
+    return str(worktree / path.relative_to(checkout)) if path.is_relative_to(checkout) else entry

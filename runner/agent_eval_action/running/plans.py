@@ -1,0 +1,220 @@
+"""Which trials a pass over a script executes, and which it replays.
+
+A plain run, trials, shards, resuming and merging are all `Measure`. Confirmation is `Rerun`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.model.events import Entry, ExperimentStarted, Plan, Replay
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model.run_file import CaseLine, ExperimentLine, Journal, TrialLine, trials_of
+from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, digest
+from agent_eval_action.running.identity import Slot, identify
+from agent_eval_action.scoring.graders.checks import validate_expectations
+
+
+class OtherRun(UserError):
+    """The stored trials were made by other code or data. Nothing may be added to them."""
+
+
+@dataclass
+class Assignment:
+    """A plan for one experiment, and where each of its results belongs."""
+
+    plan: Plan
+    experiment: str = ""
+    targets: dict[int, tuple[Slot, int]] = field(default_factory=dict)  # by entry: item and trial index
+    rerun: Side | None = None
+    needs: Callable[[str], bool] = lambda case_id: True  # asked before each trial of a paced plan
+
+
+class Planner(Protocol):
+    def assign(self, event: ExperimentStarted, script: str, position: int) -> Assignment: ...
+
+
+@dataclass
+class Measure:
+    journal: Journal
+    policy: Policy
+    shards: Run | None = None  # to merge: their trials are copied, and none is executed
+    suffix: str = ""  # keeps a base commit's run apart from the candidate's in Langfuse
+
+    def assign(self, event: ExperimentStarted, script: str, position: int) -> Assignment:
+        run = self.journal.run
+        slots = identify(event.items, run.trials)
+        self._validate(event, slots)
+        own = set(sorted({slot.case.id for slot in slots})[_share(run)])
+        cases = {slot.case.id: slot.case for slot in slots if slot.case.id in own and not slot.occurrence}
+        stored = at(self.shards or run, script, position)
+        if stored:
+            _require_same(stored, event, cases)
+        experiment = at(run, script, position) or self._record(event, script, position, cases, stored)
+        if added := cases.keys() - experiment.cases.keys():
+            raise OtherRun(
+                f"The stored run was made from other data: it lacks case `{min(added)}`. Start anew."
+            )
+
+        link = experiment.langfuse
+        plan = Plan(
+            entries=[],
+            partial=run.shard is not None,
+            run_name=experiment.run_name,
+            experiment_id=digest([experiment.run_name, script, position, run.label]),
+            dataset_run_id=link.dataset_run_id if link else None,
+        )
+        assignment = Assignment(plan, experiment.name)
+        for round_number in range(run.trials):
+            for number, slot in enumerate(slots):
+                if slot.case.id in own:
+                    self._plan_trial(assignment, experiment.cases[slot.case.id], number, slot, round_number)
+        return assignment
+
+    def _plan_trial(
+        self, assignment: Assignment, case: Case, item: int, slot: Slot, round_number: int
+    ) -> None:
+        index, entries = slot.trial_index(round_number), assignment.plan.entries
+        if any(trial.index == index for trial in case.trials):
+            entries += _replay(case, item, index) if round_number == 0 else []
+        elif self.shards:
+            assignment.plan.partial = True
+        else:
+            assignment.targets[len(entries)] = (slot, index)
+            entries.append(Entry(item, counted=round_number == 0))
+
+    def _validate(self, event: ExperimentStarted, slots: list[Slot]) -> None:
+        for slot in slots:
+            validate_expectations(slot.unmasked)
+        if self.policy.dataset_schema:
+            from agent_eval_action.datasets.schema import check_items
+
+            fields = ("id", "input", "expected_output", "metadata")
+            items = [{k: v for k in fields if (v := getattr(item, k)) is not None} for item in event.items]
+            may_quote = self.journal.run.case_text and all(slot.case.text_faithful for slot in slots)
+            check_items(items, Path(self.policy.dataset_schema), may_quote=may_quote)
+
+    def _record(
+        self,
+        event: ExperimentStarted,
+        script: str,
+        position: int,
+        cases: dict[str, Case],
+        stored: Experiment | None,
+    ) -> Experiment:
+        run = self.journal.run
+        name, number = event.name, 1
+        while name in run.experiments:
+            number += 1
+            name = f"{event.name} ({number})"
+        experiment = stored or Experiment(
+            name,
+            script,
+            position,
+            run_name=(event.run_name or f"{name} - {run.label}") + self.suffix,
+            metadata=event.metadata,
+            dataset=event.dataset or run.dataset,
+            evaluators=event.evaluators,
+            sources=event.sources,
+            langfuse=LangfuseLink(event.project_url) if event.project_url else None,
+        )
+        privacy = Privacy(run)
+        self.journal.append(
+            ExperimentLine(replace(experiment, name=name, cases={})),
+            *(CaseLine(name, privacy.case(case)) for case in cases.values()),
+            *(
+                TrialLine(name, case.id, privacy.trial(trial), rerun)
+                for case in (stored.cases.values() if stored else ())
+                for rerun in (None, "candidate", "base")
+                for trial in trials_of(case, rerun)
+            ),
+        )
+        return run.experiments[name]
+
+
+@dataclass
+class Wanted:
+    """The re-runs that one experiment's suspects may need."""
+
+    experiment: Experiment  # the candidate's, where they are recorded
+    counts: dict[str, int]
+    needs: Callable[[str], bool]
+
+
+@dataclass
+class Rerun:
+    side: Side
+    wanted: dict[int, Wanted]  # by position in the script
+    stored: Run  # of this side: replayed, so that the script reaches its later experiments
+
+    def assign(self, event: ExperimentStarted, script: str, position: int) -> Assignment:
+        slots = identify(event.items, trials=1)
+        plan = Plan(entries=[], partial=True, last=position >= max(self.wanted))
+        assignment = Assignment(plan)
+        if (stored := at(self.stored, script, position)) and not plan.last:
+            for number, slot in enumerate(slots):
+                if case := stored.cases.get(slot.case.id):
+                    plan.entries += _replay(case, number, slot.occurrence)
+        if not (wanted := self.wanted.get(position)):
+            return assignment
+
+        plan.paced = True
+        plan.run_name = f"{wanted.experiment.run_name} ({self.side} re-runs)"
+        assignment = Assignment(plan, wanted.experiment.name, rerun=self.side, needs=wanted.needs)
+        suspects = [
+            (number, slot, case)
+            for number, slot in enumerate(slots)
+            if slot.case.id in wanted.counts and not slot.occurrence
+            if (case := wanted.experiment.cases[slot.case.id]).digest == slot.case.digest
+        ]
+        for round_number in range(max(wanted.counts.values())):
+            for number, slot, case in suspects:
+                if round_number < wanted.counts[case.id]:
+                    if case.text_faithful:  # both sides answer to the candidate's expectations
+                        slot.unmasked = slot.case = replace(slot.case, metadata=case.metadata)
+                    index = len(trials_of(case, self.side)) + round_number
+                    assignment.targets[len(plan.entries)] = (slot, index)
+                    plan.entries.append(Entry(number, counted=False))
+        return assignment
+
+
+def at(run: Run, script: str, position: int) -> Experiment | None:
+    return next((e for e in run.experiments.values() if (e.script, e.position) == (script, position)), None)
+
+
+def _share(run: Run) -> slice:
+    return slice(run.shard[0] - 1, None, run.shard[1]) if run.shard else slice(None)
+
+
+def _replay(case: Case, item: int, index: int) -> list[Entry]:
+    """The stored trial as the SDK would have handed it over. It drops crashed items."""
+    return [
+        Entry(
+            item,
+            counted=True,
+            replay=Replay(
+                t.output, t.output_faithful, [s for s in t.scores if s.source == "evaluator"], t.trace_id
+            ),
+        )
+        for t in case.trials
+        if t.index == index and not t.crashed
+    ]
+
+
+def _require_same(stored: Experiment, event: ExperimentStarted, cases: dict[str, Case]) -> None:
+    def identity(case: Case | None, compare_metadata: bool) -> object:
+        return case and (case.digest, case.planned, compare_metadata and case.metadata)
+
+    if (stored.evaluators, stored.sources) != (event.evaluators, event.sources):
+        raise OtherRun(f"The stored trials of `{stored.name}` were made by other code. Start a new run.")
+    for case in stored.cases.values():
+        if identity(case, case.text_faithful) != identity(cases.get(case.id), case.text_faithful):
+            raise OtherRun(
+                f"The stored trials of `{stored.name}` were made from other data: "
+                f"case `{case.id}` has changed or gone. Start a new run."
+            )

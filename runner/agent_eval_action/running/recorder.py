@@ -1,0 +1,232 @@
+"""Writes one experiment's trials to the journal as they finish, and lets further ones start."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_eval_action.model.events import Finished, WriteBack
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.privacy import Privacy, Secrets
+from agent_eval_action.model.run_file import GradesLine, Journal, TrialLine, add_grades, shorten
+from agent_eval_action.model.runs import Case, Failure, Grades, Trial, as_text
+from agent_eval_action.running.budget import Limits
+from agent_eval_action.running.child import Child
+from agent_eval_action.running.identity import MAX_CASE_BYTES
+from agent_eval_action.running.plans import Assignment
+from agent_eval_action.scoring.graders.checks import check
+from agent_eval_action.scoring.graders.judges import Judges
+from agent_eval_action.scoring.graders.rubrics import reads_steps
+from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.steps.reading import read_steps
+
+CUT_OUTPUT_CHARACTERS = 10_000
+MASKED_STEP = "A mask changed this step's output, so the check may be wrong. Make it in the script."
+
+
+def graded_trial(
+    event: Finished, index: int, case: Case, masked: bool, policy: Policy, prices: Prices
+) -> Trial:
+    """`case` is unmasked: checks see what the agent saw and said, and the record gets the masked text."""
+    output = event.masked[0] if event.masked else event.output
+    steps, judge_steps = read_steps(event.spans, event.start_ns, event.output)
+    step_ids = {step.id for step in steps}
+    trial = Trial(
+        index=index,
+        output=event.output,
+        scores=[s if s.step is None or s.step in step_ids else replace(s, step=None) for s in event.scores],
+        failures=event.failures,
+        steps=steps,
+        judge_steps=judge_steps,
+        latency_s=event.latency_at_most_s or event.latency_s,
+        steps_missing=event.steps_missing,
+        trace_id=event.trace_id,
+        observation_id=event.observation_id,
+    )
+    prices.price(trial)
+    grades = check(replace(case, text_faithful=not masked), trial, policy)
+    add_grades(
+        trial, _without_blind_failures(grades, {span.id for span in event.spans if span.output_masked})
+    )
+
+    trial.latency_s = event.latency_s
+    trial.output = output
+    trial.output_faithful = event.output_is_json and output == event.output
+    if output != event.output:
+        _mask_steps_of_output(trial, event)
+    if len(msgspec.json.encode(output)) > MAX_CASE_BYTES:
+        trial.output, trial.output_faithful = as_text(output)[:CUT_OUTPUT_CHARACTERS], False
+    return trial
+
+
+def _without_blind_failures(grades: Grades, masked_steps: set[str]) -> Grades:
+    """The SDK masks a step before we see it, so a check that fails there may have failed on the mask."""
+    blind = [score for score in grades.scores if score.step in masked_steps and not score.value]
+    grades.scores = [score for score in grades.scores if score not in blind]
+    grades.failures += [Failure("check", "Unscorable", MASKED_STEP, score.name) for score in blind]
+    return grades
+
+
+def _mask_steps_of_output(trial: Trial, event: Finished) -> None:
+    """Steps that were read from the unmasked output must not carry its text."""
+    span_ids = {span.id for span in event.spans}
+    for step in trial.steps:
+        if step.id not in span_ids:
+            step.input = step.output = None
+            step.error = step.error and "error"
+
+
+PROGRESS_EVERY_S = 5
+
+
+@dataclass
+class Bench:
+    """What every pass of one command works with."""
+
+    policy: Policy
+    prices: Prices
+    judges: Judges
+    limits: Limits
+    secrets: Secrets
+
+
+class Recorder:
+    def __init__(self, assignment: Assignment, journal: Journal, bench: Bench, child: Child) -> None:
+        self.assignment = assignment
+        self.dataset_run_id = assignment.plan.dataset_run_id
+        self.skipped = False  # a limit kept a planned trial from starting
+        self._journal = journal
+        self._bench = bench
+        self._child = child
+        self._privacy = Privacy(journal.run)
+        self._running: dict[int, str] = {}  # case ids by entry, in a paced plan
+        self._waiting: int | None = None
+        self._judging: dict[Future[None], str] = {}
+        self._write_backs: list[WriteBack] = []
+        self._done = self._failed = 0
+        self._shown_at = time.monotonic()
+
+    def ready(self, entry: int) -> None:
+        self._waiting = entry
+        self._answer()
+
+    def finished(self, event: Finished) -> None:
+        slot, index = self.assignment.targets[event.entry]
+        bench = self._bench
+        masked = not slot.case.text_faithful
+        trial = graded_trial(event, index, slot.unmasked, masked, bench.policy, bench.prices)
+        verdicts = bench.judges.submit(slot.case, trial) if bench.policy.judges else None
+        line = TrialLine(
+            self.assignment.experiment, slot.case.id, self._privacy.trial(trial), self.assignment.rerun
+        )
+        self._journal.append(line)
+        self._write_back(trial, trial)
+        bench.limits.count(trial)
+        if verdicts:
+            self._when_judged(verdicts, slot.case, trial)
+        shorten(trial)
+        self.dataset_run_id = self.dataset_run_id or event.dataset_run_id
+        self._show_progress(trial)
+        self._running.pop(event.entry, None)
+        self._answer()
+
+    def judge_stored(self) -> None:
+        """Judge the trials that an earlier attempt recorded and did not live to see judged."""
+        run, judges = self._journal.run, self._bench.policy.judges
+        blind = [
+            name
+            for name, judge in judges.items()
+            if not run.case_text or (not run.step_text and reads_steps(name, judge))
+        ]
+        for case in run.experiments[self.assignment.experiment].cases.values():
+            for trial in case.trials:
+                if judges and not trial.failures and not any(s.source == "judge" for s in trial.scores):
+                    if blind:
+                        failure = Failure("judge", "Interrupted", "The text to judge was withheld.", blind[0])
+                        self._add(case, trial, Grades(failures=[failure]))
+                    else:
+                        self._when_judged(self._bench.judges.submit(case, trial), case, trial)
+                shorten(trial)
+
+    def close(self) -> list[WriteBack]:
+        """Wait for the judges, and give the scores that Langfuse has not seen."""
+        while wait(self._judging, timeout=0.2).not_done and not self._bench.limits.cancelled:
+            pass
+        return self._write_backs
+
+    def _answer(self) -> None:
+        if (entry := self._waiting) is None:
+            return
+        case_id = self.assignment.targets[entry][0].case.id
+        limits = self._bench.limits
+        if limits.must_wait(len(self._running)):
+            return
+        if self.assignment.rerun:  # each re-run of a case depends on how its last one went
+            if case_id in self._running.values():
+                return
+            wait([future for future, judged in self._judging.items() if judged == case_id])
+        self._waiting = None
+        self.skipped |= bool(limits.exhausted)
+        if limits.exhausted or not self.assignment.needs(case_id):
+            self._child.send(False)
+            return
+        self._running[entry] = case_id
+        _after(limits.take_turn(), lambda: self._child.send(True))
+
+    def _when_judged(self, verdicts: Future[Grades], case: Case, trial: Trial) -> None:
+        recorded: Future[None] = Future()
+        self._judging[recorded] = case.id
+
+        def record(done: Future[Grades]) -> None:
+            try:
+                if not done.cancelled():
+                    self._add(case, trial, self._bench.secrets.scrub(done.result()))
+            finally:
+                recorded.set_result(None)
+
+        verdicts.add_done_callback(record)
+
+    def _add(self, case: Case, trial: Trial, grades: Grades) -> None:
+        stored = self._privacy.grades(grades)
+        self._journal.append(
+            GradesLine(self.assignment.experiment, case.id, trial.index, stored, self.assignment.rerun)
+        )
+        self._bench.limits.spend(grades.judge_steps)
+        self._write_back(trial, grades)
+
+    def _write_back(self, trial: Trial, graded: Trial | Grades) -> None:
+        if not trial.trace_id or not self._journal.run.experiments[self.assignment.experiment].langfuse:
+            return
+        own = {score.name for score in trial.scores if score.source in ("evaluator", "script")}
+        self._write_backs += [
+            WriteBack(trial.trace_id, score.step or trial.observation_id, replace(score, step=None))
+            for score in graded.scores
+            if score.name not in own and score.value is not None
+        ]
+
+    def _show_progress(self, trial: Trial) -> None:
+        self._done += 1
+        self._failed += bool(trial.failures)
+        if not self._journal.run.case_text:  # the log is then the only place for it
+            self._child.show("".join(failure.traceback for failure in trial.failures))
+        if time.monotonic() - self._shown_at >= PROGRESS_EVERY_S:
+            self._shown_at = time.monotonic()
+            spent = self._bench.limits.spent_usd
+            self._child.show(
+                f"{self.assignment.experiment}: {self._done} of {len(self.assignment.targets)} done"
+                + (f", {self._failed} failed" if self._failed else "")
+                + (f", ${spent:.2f} so far\n" if spent else "\n")
+            )
+
+
+def _after(seconds: float, action: Callable[[], None]) -> None:
+    if seconds <= 0:
+        action()
+        return
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()

@@ -1,0 +1,207 @@
+"""One pass over one script: starts its harness, answers it, and records how it ended."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.model import events as protocol
+from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model.run_file import ExperimentLine, GradesLine, Journal
+from agent_eval_action.model.runs import Experiment, Failure, Grades, Script
+from agent_eval_action.running.child import Child
+from agent_eval_action.running.launcher import Launcher
+from agent_eval_action.running.plans import OtherRun, Planner
+from agent_eval_action.running.recorder import Bench, Recorder
+
+CANCELLED = "The run was cancelled. Continue it with --resume."
+UNFAITHFUL = (
+    "The script's own check reads an output or a score's text that was not stored faithfully (it was "
+    "masked, withheld or not JSON). Base the check on numbers, or run in one piece."
+)
+HANG_GRACE_S = 3  # past the case time limit, for the harness to give up on the task by itself
+
+_decode = msgspec.json.Decoder(protocol.AnyEvent).decode
+
+
+class ScriptPass:
+    def __init__(
+        self, path: str, planner: Planner, launcher: Launcher, journal: Journal, bench: Bench
+    ) -> None:
+        self._planner = planner
+        self._launcher = launcher
+        self._journal = journal
+        self._bench = bench
+        self._script = Script(path, "python" if launcher.path(path).suffix == ".py" else "node")
+        self._recorders: list[Recorder] = []
+        self._returned = False  # from the latest `run_experiment`
+        self._unfaithful = False
+        self._tasks_started: dict[int, float] = {}
+        self._late_scores: list[protocol.LateScore] = []
+        self._started_at = time.monotonic()
+
+    def run(self) -> Script:
+        script = self._script
+        if self._bench.limits.cancelled:
+            return replace(script, stopped=CANCELLED)
+        try:
+            self._converse()
+        except OtherRun:
+            raise
+        except UserError as error:
+            script.failure, script.finished = Failure("script", "SetupError", str(error)), True
+        script.duration_s = time.monotonic() - self._started_at
+        return script
+
+    def _converse(self) -> None:
+        launcher, path = self._launcher, self._script.path
+        child = Child(
+            launcher.command(path), launcher.cwd, launcher.variables(), self._bench.secrets, self._overdue
+        )
+        end = None
+        try:
+            child.send(launcher.job_for(path))
+            # While the harness starts. Later, finished cases would wait in the pipe, where a kill loses them.
+            self._bench.prices.load()
+            for line in child.events():
+                event = self._event(line)
+                if isinstance(event, protocol.ScriptFinished):
+                    end = event
+                    break
+                self._handle(event, child)
+        finally:
+            code = child.close(orderly=end is not None)
+            for recorder in self._recorders:
+                recorder.close()
+        self._record_late_scores()
+        if end is None:
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            self._script.stopped = child.stopped or f"The script's process {how} before it had finished."
+            return
+        self._conclude(end)
+        if end.failure and not self._journal.run.case_text:
+            child.show(end.failure.traceback)
+
+    def _event(self, line: bytes) -> protocol.AnyEvent:
+        try:
+            event: protocol.AnyEvent = _decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise UserError(f"The script handed the SDK a value that cannot be recorded: {error}.") from None
+        secrets = self._bench.secrets
+        if isinstance(event, protocol.Environment) or not secrets.appear_in(line):
+            return event
+        scrubbed = secrets.scrub(event)
+        if isinstance(event, protocol.Finished) and isinstance(scrubbed, protocol.Finished):
+            scrubbed.output_is_json &= scrubbed.output == event.output
+        return scrubbed
+
+    def _handle(self, event: protocol.AnyEvent, child: Child) -> None:
+        match event:
+            case protocol.Finished():
+                self._tasks_started.pop(event.entry, None)
+                self._recorders[-1].finished(event)
+            case protocol.Recorded():
+                child.send(True)
+            case protocol.Ready():
+                self._recorders[-1].ready(event.entry)
+            case protocol.Started():
+                self._tasks_started[event.entry] = time.monotonic()
+            case protocol.Returned():
+                self._tasks_started.pop(event.entry, None)
+            case protocol.Environment():
+                self._bench.secrets.add(event.variables)
+                self._script.sdk = event.sdk or self._script.sdk
+            case protocol.ExperimentStarted():
+                self._start_experiment(event, child)
+            case protocol.ExperimentFinished():
+                child.send(self._recorders[-1].close())
+                self._finish_experiment(event)
+            case protocol.LateScore():
+                self._late_scores.append(event)
+            case protocol.Unfaithful():
+                self._unfaithful = True
+            case protocol.Note():
+                self._script.warnings.append(event.message)
+
+    def _start_experiment(self, event: protocol.ExperimentStarted, child: Child) -> None:
+        self._record_late_scores()
+        assignment = self._planner.assign(event, self._script.path, len(self._recorders))
+        assignment.plan.paced |= self._bench.limits.paced
+        self._recorders.append(Recorder(assignment, self._journal, self._bench, child))
+        self._returned = False
+        child.send(assignment.plan)
+        if self._measured():
+            self._recorders[-1].judge_stored()
+
+    def _finish_experiment(self, event: protocol.ExperimentFinished) -> None:
+        self._returned = True
+        if not (experiment := self._measured()):
+            return
+        link = experiment.langfuse and replace(
+            experiment.langfuse,
+            experiment_id=event.experiment_id,
+            dataset_run_id=event.dataset_run_id or self._recorders[-1].dataset_run_id,
+            experiment_url=event.url or experiment.langfuse.experiment_url,
+        )
+        scores, failures = ([], []) if self._partial() else (event.scores, event.failures)
+        self._update(replace(experiment, langfuse=link, run_scores=scores, failures=failures))
+
+    def _record_late_scores(self) -> None:
+        """Each goes to the trial whose trace it names, or else to the latest experiment."""
+        late, self._late_scores = self._late_scores, []
+        if not late or not (latest := self._measured()):
+            return
+        by_trace: dict[str | None, Grades] = {}
+        for event in late:
+            by_trace.setdefault(event.trace_id, Grades()).scores.append(replace(event.score, step=None))
+        privacy = Privacy(self._journal.run)
+        for experiment in self._journal.run.experiments.values():
+            for case in experiment.cases.values():
+                for trial in case.trials:
+                    if trial.trace_id and (grades := by_trace.pop(trial.trace_id, None)):
+                        self._journal.append(
+                            GradesLine(experiment.name, case.id, trial.index, privacy.grades(grades))
+                        )
+        if by_trace and not self._partial():
+            others = [score for grades in by_trace.values() for score in grades.scores]
+            self._update(replace(latest, run_scores=latest.run_scores + others))
+
+    def _conclude(self, end: protocol.ScriptFinished) -> None:
+        script = self._script
+        if any(recorder.skipped for recorder in self._recorders):
+            script.stopped = self._bench.limits.exhausted
+        elif self._bench.limits.cancelled:
+            script.stopped = CANCELLED
+        script.finished = script.stopped is None
+        if self._partial() and self._returned:
+            return  # the script judged a part of its items, so what it concluded does not count
+        if self._unfaithful:
+            script.failure = Failure("script", "SetupError", UNFAITHFUL)
+        else:
+            script.failure, script.regression = end.failure, end.regression
+
+    def _measured(self) -> Experiment | None:
+        """The latest experiment, unless this pass only re-runs or replays it."""
+        if not self._recorders or self._recorders[-1].assignment.rerun:
+            return None
+        return self._journal.run.experiments.get(self._recorders[-1].assignment.experiment)
+
+    def _partial(self) -> bool:
+        return any(recorder.assignment.plan.partial or recorder.skipped for recorder in self._recorders)
+
+    def _update(self, experiment: Experiment) -> None:
+        self._journal.append(
+            ExperimentLine(Privacy(self._journal.run).experiment(replace(experiment, cases={})))
+        )
+
+    def _overdue(self) -> str | None:
+        policy, now = self._bench.policy, time.monotonic()
+        if self._bench.limits.cancelled:
+            return CANCELLED
+        if policy.script_timeout_s and now - self._started_at > policy.script_timeout_s:
+            return f"The script ran past `script_timeout_s` ({policy.script_timeout_s:g} s)."
+        oldest = min(list(self._tasks_started.values()), default=now)
+        if policy.case_timeout_s and now - oldest > policy.case_timeout_s + HANG_GRACE_S:
+            return f"A task ran past `case_timeout_s` ({policy.case_timeout_s:g} s) and would not stop."
+        return None

@@ -1,0 +1,233 @@
+"""The built-in agent metrics. Each is better high, and gives a score with a one-line reason, or nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from agent_eval_action.model.runs import Step, Trial, as_text
+from agent_eval_action.scoring.graders.expectations import ANSWER_CHECKS
+from agent_eval_action.scoring.graders.matching import Result, Unscorable, folded, match, same
+from agent_eval_action.scoring.steps.content import CUT, answer_of, parsed
+from agent_eval_action.scoring.steps.reading import span_id
+from agent_eval_action.scoring.steps.repeats import split_arguments
+from agent_eval_action.scoring.steps.usage import as_count
+
+INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"
+
+
+@dataclass
+class Context:
+    trial: Trial
+    expect: dict[str, Any]
+    may_quote: bool = True  # False where a mask hides some of the case's text
+
+    @property
+    def steps(self) -> list[Step]:
+        steps = self.trial.steps
+        if self.trial.steps_missing and all(map(span_id, steps)):
+            raise Unscorable(f"The steps are incomplete: {self.trial.steps_missing}")
+        return steps
+
+    @property
+    def calls(self) -> list[Step]:
+        return [step for step in self.steps if step.kind == "tool"]
+
+    @property
+    def tools(self) -> list[str]:
+        return [call.name for call in self.calls]
+
+    @property
+    def answer(self) -> Any:
+        return answer_of(self.trial.output)
+
+
+def tool_recall(context: Context) -> Result | None:
+    if not (required := dict.fromkeys(context.expect["must_call"])):
+        return None
+    called = set(context.tools)
+    missing = [name for name in required if name not in called]
+    reason = f"called {len(required) - len(missing)} of {len(required)} required tools"
+    return (len(required) - len(missing)) / len(required), reason + _listed("; missing", missing)
+
+
+def tool_choice(context: Context) -> Result | None:
+    recall = tool_recall(context)
+    return recall and (recall[0] == 1, recall[1])
+
+
+def tool_precision(context: Context) -> Result:
+    required, tools = context.expect.get("must_call", []), context.tools
+    if not tools:
+        return (0.0, "called no tool") if required else (1.0, "called no tool, and none was required")
+    allowed = {*required, *context.expect.get("may_call", [])}
+    others = [name for name in tools if name not in allowed]
+    reason = f"{len(tools) - len(others)} of {len(tools)} calls were to required or allowed tools"
+    return (len(tools) - len(others)) / len(tools), reason + _listed("; also called", others)
+
+
+def tool_sequence(context: Context) -> Result | None:
+    from rapidfuzz.distance import LCSseq
+
+    if not (expected := context.expect["sequence"]):
+        return None
+    edits = LCSseq.editops(expected, context.tools)
+    lost = [expected[edit.src_pos] for edit in edits if edit.tag == "delete"]
+    reason = f"{len(expected) - len(lost)} of {len(expected)} expected calls came in order"
+    return (len(expected) - len(lost)) / len(expected), reason + _listed("; missing or out of order:", lost)
+
+
+def tool_arguments(context: Context) -> Result | None:
+    expected = [
+        (name, arguments)
+        for name, wanted in context.expect["tool_arguments"].items()
+        for arguments in (wanted if isinstance(wanted, list) else [wanted])
+    ]
+    if not expected:
+        return None
+    calls = context.calls
+    missed = [name for name, arguments in expected if not _called_with(calls, name, arguments)]
+    reason = f"{len(expected) - len(missed)} of {len(expected)} expected calls had their arguments"
+    return (len(expected) - len(missed)) / len(expected), reason + _listed("; not", missed)
+
+
+def _called_with(calls: list[Step], name: str, wanted: dict[str, Any]) -> bool:
+    calls = [call for call in calls if call.name == name]
+    for call in calls:
+        arguments = parsed(call.input)
+        positional, named = split_arguments(arguments) if isinstance(arguments, dict) else ([arguments], {})
+        if all(
+            same(named[key], value) if key in named else any(same(given, value) for given in positional)
+            for key, value in wanted.items()
+        ):
+            return True
+    if any(not call.arguments_digest or call.input is None or CUT in call.input for call in calls):
+        raise Unscorable(f"The arguments of `{name}` were not recorded, or were masked or cut.")
+    return False
+
+
+def no_redundant_calls(context: Context) -> Result:
+    counts = Counter((call.name, call.arguments_digest) for call in context.calls if call.arguments_digest)
+    for (name, _), count in counts.most_common(1):
+        if count > 1:
+            return False, f"called `{name}` {count} times with the same arguments"
+    return True, "no call was repeated"
+
+
+def no_forbidden_tools(context: Context) -> Result:
+    called = [name for name in context.tools if name in context.expect["must_not_call"]]
+    return not called, _listed("called", called) or "called no forbidden tool"
+
+
+def no_tool_errors(context: Context) -> Result:
+    failed = [call.name for call in context.calls if call.error]
+    return not failed, _listed("failed:", failed) or "no tool call failed"
+
+
+def tool_error_budget(context: Context) -> Result:
+    failed = sum(1 for call in context.calls if call.error)
+    return _within(failed, context.expect["max_tool_errors"], "{:g} failed tool calls")
+
+
+def max_steps(context: Context) -> Result:
+    output = context.trial.output
+    stated = as_count(output.get("steps")) if isinstance(output, dict) else None
+    count = sum(map(_is_call, context.steps)) if stated is None or is_traced(context.trial) else stated
+    return _within(count, context.expect["max_steps"], "{:g} steps")
+
+
+def is_traced(trial: Trial) -> bool:
+    """Spans show its calls, so whatever its output says about them does not count."""
+    return any(_is_call(step) and span_id(step) for step in trial.steps)
+
+
+def _is_call(step: Step) -> bool:
+    return step.kind in ("model", "tool")
+
+
+def keyword_hit(context: Context) -> Result | None:
+    if not (keywords := dict.fromkeys(folded(as_text(word)) for word in context.expect["keywords"])):
+        return None
+    answer = folded(_wording(context.answer))
+    missing = [word for word in keywords if word not in answer]
+    reason = f"found {len(keywords) - len(missing)} of {len(keywords)} keywords"
+    quoted = [as_text(word) for word in context.expect["keywords"] if folded(as_text(word)) in missing]
+    reason += _listed("; missing", quoted) if context.may_quote else ""
+    return (len(keywords) - len(missing)) / len(keywords), reason
+
+
+def _wording(value: Any) -> str:
+    """What a structured answer says, without its keys and JSON's escapes."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_wording, value.values() if isinstance(value, dict) else value))
+    return as_text(value)
+
+
+def not_empty(context: Context) -> Result:
+    answer = context.answer
+    blank = answer in ([], {}) or not any(word.strip(INVISIBLE) for word in as_text(answer).split())
+    return not blank, "the answer is blank" if blank else "the answer is not blank"
+
+
+def token_budget(context: Context) -> Result:
+    return _within(context.trial.tokens, context.expect["max_tokens"], "{:,.0f} tokens", "token usage")
+
+
+def cost_budget(context: Context) -> Result:
+    trial = context.trial
+    if trial.cost_note:
+        return False, f"the full cost is unknown ({trial.cost_note})"
+    # Rounded, since a sum of prices that meets the limit exactly can exceed it in the last binary digit.
+    cost = None if trial.cost_usd is None else round(trial.cost_usd, 12)
+    return _within(cost, context.expect["max_cost_usd"], "${:.4g}", "the cost")
+
+
+def latency_budget(context: Context) -> Result:
+    return _within(context.trial.latency_s, context.expect["max_latency_s"], "{:.4g} s", "the latency")
+
+
+def _answer_check(key: str, context: Context) -> Result:
+    passed, reason = match(ANSWER_CHECKS[key], context.answer, context.expect[key])
+    return passed, f"the answer {reason}"
+
+
+def _within(amount: float | None, limit: float, form: str, subject: str = "") -> Result:
+    if amount is None:
+        return False, f"{subject} is unknown"
+    side = "within" if amount <= limit else "over"
+    return amount <= limit, f"{form.format(amount)}, {side} the limit of {form.format(limit)}"
+
+
+def _listed(lead: str, names: Iterable[str]) -> str:
+    unique = [" ".join(name.split()) for name in dict.fromkeys(names)]
+    more = f" and {len(unique) - 5} more" if len(unique) > 5 else ""
+    return f"{lead} {', '.join(f'`{name}`' for name in unique[:5])}{more}" if unique else ""
+
+
+@dataclass(frozen=True)
+class Metric:
+    compute: Callable[[Context], Result | None]
+    expectations: tuple[str, ...] = ()  # it applies where one of these is given; with none, always
+    # What it needs that a stored run may lack.
+    reads: Literal["output", "step_text", "step_count", "totals", "calls"] = "calls"
+
+
+METRICS = {
+    "tool_recall": Metric(tool_recall, ("must_call",)),
+    "tool_choice": Metric(tool_choice, ("must_call",)),
+    "tool_precision": Metric(tool_precision, ("must_call", "may_call")),
+    "tool_sequence": Metric(tool_sequence, ("sequence",)),
+    "tool_arguments": Metric(tool_arguments, ("tool_arguments",), "step_text"),
+    "no_forbidden_tools": Metric(no_forbidden_tools, ("must_not_call",)),
+    "no_redundant_calls": Metric(no_redundant_calls),
+    "no_tool_errors": Metric(no_tool_errors),
+    "tool_error_budget": Metric(tool_error_budget, ("max_tool_errors",)),
+    "max_steps": Metric(max_steps, ("max_steps",), "step_count"),
+    "keyword_hit": Metric(keyword_hit, ("keywords",), "output"),
+    "not_empty": Metric(not_empty, (), "output"),
+    "token_budget": Metric(token_budget, ("max_tokens",), "totals"),
+    "cost_budget": Metric(cost_budget, ("max_cost_usd",), "totals"),
+    "latency_budget": Metric(latency_budget, ("max_latency_s",), "totals"),
+    **{key: Metric(partial(_answer_check, key), (key,), "output") for key in ANSWER_CHECKS},
+}

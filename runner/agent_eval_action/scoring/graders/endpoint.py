@@ -1,0 +1,125 @@
+"""Chat completions from an OpenAI-compatible server. Imported only where the policy has a judge."""
+
+import random
+import threading
+import time
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from agent_eval_action.model.runs import as_text
+from agent_eval_action.scoring.steps.content import cut, parsed
+from agent_eval_action.scoring.steps.conventions import as_dollars
+from agent_eval_action.scoring.steps.usage import buckets
+
+ATTEMPTS = 4
+FIRST_WAIT_S = 0.5
+MAX_WAIT_S = 60
+GIVE_UP_AFTER = 20  # calls in a row that the server did not answer
+HINTS = {401: "Check the key that `api_key_env` names.", 404: "Check `base_url` and `model`."}
+
+
+class JudgeUnavailable(Exception):
+    pass
+
+
+@dataclass
+class Completion:
+    text: str
+    usage: dict[str, int]
+    cost_usd: float | None
+
+
+class Endpoint:
+    def __init__(self, base_url: str, key: str, timeout_s: float, closing: threading.Event) -> None:
+        self._url = f"{base_url.rstrip('/')}/chat/completions"
+        self._key = key
+        self._closing = closing
+        self._client = httpx.Client(
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=timeout_s,
+            limits=httpx.Limits(max_connections=None),
+        )
+        self._refused: set[str] = set()
+        self._failures_in_a_row = 0
+        self._last_failure = ""
+
+    def complete(self, model: str, messages: list[dict[str, str]], schema: dict[str, Any]) -> Completion:
+        """Asks for structured output at temperature 0, and drops whichever the server refuses."""
+        reply_format = {"name": "verdict", "strict": True, "schema": schema}
+        options = {"response_format": {"type": "json_schema", "json_schema": reply_format}, "temperature": 0}
+        refused = set(self._refused)
+        while True:
+            sent = {name: value for name, value in options.items() if name not in refused}
+            response = self._post({"model": model, "messages": messages, **sent})
+            if response.is_success:
+                self._refused |= refused
+                return _completion(response)
+            named = [name for name in sent if name in response.text]
+            if not named and "response_format" not in sent:
+                raise JudgeUnavailable(self._describe(response))
+            refused.add(named[0] if named else "response_format")
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _post(self, body: dict[str, Any]) -> httpx.Response:
+        """Returns a success, or a refusal of this very request."""
+        if self._failures_in_a_row >= GIVE_UP_AFTER:
+            raise JudgeUnavailable(f"Not tried after {GIVE_UP_AFTER} failures in a row. {self._last_failure}")
+        for attempt in range(1, ATTEMPTS + 1):
+            if self._closing.is_set():
+                raise JudgeUnavailable("The run ended before the judge answered.")
+            wait = FIRST_WAIT_S * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
+            try:
+                response = self._client.post(self._url, json=body)
+            except httpx.RequestError as error:
+                problem = f"No answer from {httpx.URL(self._url).host} ({type(error).__name__})."
+            else:
+                if response.is_success or response.status_code in (400, 413, 422):
+                    self._failures_in_a_row = 0
+                    return response
+                problem = self._describe(response)
+                if response.status_code not in (408, 409, 429) and not response.is_server_error:
+                    break
+                wait = max(wait, _retry_after(response))
+            if wait > MAX_WAIT_S:
+                problem += f" It asks for a wait of {wait:.0f} s, and the limit is {MAX_WAIT_S} s."
+                break
+            if attempt < ATTEMPTS:
+                self._closing.wait(wait)
+        self._last_failure = problem
+        self._failures_in_a_row += 1
+        raise JudgeUnavailable(problem)
+
+    def _describe(self, response: httpx.Response) -> str:
+        match parsed(response.text):
+            case {"error": {"message": str(message)}} | {"error": str(message)}:
+                pass
+            case _:
+                message = response.text
+        message = message.replace(self._key, "***") if self._key else message
+        said = cut(" ".join(message.split()), 300).rstrip(".")
+        hint = HINTS.get(response.status_code, "")
+        return f"{response.url.host} answered {response.status_code}: {said}. {hint}".rstrip()
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "0")
+    try:
+        return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0.0
+
+
+def _completion(response: httpx.Response) -> Completion:
+    match body := parsed(response.text):
+        case {"choices": [{"message": dict(message)}, *_]}:
+            usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
+            content = message.get("content")
+            if isinstance(content, list):
+                content = "".join(as_text(part.get("text")) for part in content if isinstance(part, dict))
+            return Completion(as_text(content), buckets(usage), as_dollars(usage.get("cost")))
+    raise JudgeUnavailable(f"{response.url.host} did not answer with a chat completion. Check `base_url`.")

@@ -1,0 +1,191 @@
+"""The policy's `[judges]`: scores given by a model, in the background while the agent runs."""
+
+import os
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import sha256
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.home import home
+from agent_eval_action.model.policy import Judge, Policy
+from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, Trial
+from agent_eval_action.scoring.graders import rubrics
+from agent_eval_action.scoring.graders.agent_metrics import Context
+from agent_eval_action.scoring.graders.checks import scored_by_script, validate_checks
+from agent_eval_action.scoring.graders.matching import Unscorable
+from agent_eval_action.scoring.graders.rubrics import MalformedReply, Verdict
+from agent_eval_action.scoring.graders.targets import validate_target
+from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.steps.content import cut
+
+DEFAULT_BASE_URL = "https://api.openai.com/v1"
+ASKS = 3  # the question, and two requests to mend a malformed reply
+STEP_ID = "judge:"  # starts the id of a judge's own steps, which bear the judge's name
+
+
+class Judges:
+    def __init__(self, policy: Policy, prices: Prices) -> None:
+        """Raises UserError for a judge or a check that could not run, before any agent call is spent."""
+        validate_checks(policy)
+        for name, judge in policy.judges.items():
+            _validate(name, judge)
+        self._prices = prices
+        self._closing = threading.Event()
+        self._judges = {name: _Judge(name, judge, self._closing) for name, judge in policy.judges.items()}
+
+    def submit(self, case: Case, trial: Trial, only: Collection[str] | None = None) -> Future[Grades]:
+        """Reads the trial at once, so the caller may change it afterwards. The future never raises."""
+        result: Future[Grades] = Future()
+        parts: list[Future[Grades]] = []
+        for name, judge in self._judges.items():
+            if not trial.crashed and name not in scored_by_script(trial) and (only is None or name in only):
+                parts += judge.submit(case, trial)
+        if not parts:
+            result.set_result(Grades())
+            return result
+        result.set_running_or_notify_cancel()
+        earlier = [replace(step) for step in trial.judge_steps]
+        pending = list(range(len(parts)))
+
+        def collect(_: object) -> None:
+            if pending.pop() == 0:
+                result.set_result(self._joined([part.result() for part in parts], earlier))
+
+        for part in parts:
+            part.add_done_callback(collect)
+        return result
+
+    def close(self) -> None:
+        """Whatever has not been asked yet ends as a failure."""
+        self._closing.set()
+        for judge in self._judges.values():
+            judge.close()
+
+    def _joined(self, parts: list[Grades], earlier: list[Step]) -> Grades:
+        failures = {failure.source: failure for part in parts for failure in part.failures}
+        steps = [step for part in parts for step in part.judge_steps]
+        for number, step in enumerate(steps, start=len(earlier)):
+            step.id = f"{STEP_ID}{number}"
+        # The mean over the steps that happened to be judged would pass for the whole trial's.
+        scores = [score for part in parts for score in part.scores if score.name not in failures]
+        return Grades(scores, list(failures.values()), steps, self._prices.whole_cost(earlier + steps))
+
+
+class _Judge:
+    def __init__(self, name: str, declared: Judge, closing: threading.Event) -> None:
+        from agent_eval_action.scoring.graders.endpoint import Endpoint
+
+        self._name = name
+        self._declared = declared
+        self._instructions = rubrics.instructions(name, declared)
+        self._endpoint = Endpoint(_base_url(declared), _key(declared), declared.timeout_s, closing)
+        self._workers = ThreadPoolExecutor(declared.max_concurrency, thread_name_prefix="judge")
+        self._cache = home() / "verdicts"
+        self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def submit(self, case: Case, trial: Trial) -> list[Future[Grades]]:
+        try:
+            if rubrics.reads_steps(self._name, self._declared):
+                trial = replace(trial, steps=Context(trial, {}).steps)
+            materials = rubrics.materials(self._name, self._declared, case, trial)
+        except Unscorable as error:
+            failed: Future[Grades] = Future()
+            failed.set_result(Grades(failures=[self._failure(error)]))
+            return [failed]
+        return [self._workers.submit(self._grade, step, material) for step, material in materials]
+
+    def close(self) -> None:
+        self._workers.shutdown()
+        self._endpoint.close()
+
+    def _grade(self, step: str | None, material: str) -> Grades:
+        grades = Grades()
+        try:
+            value, reason = self._cached_or_asked(material, grades.judge_steps)
+        except Exception as error:
+            grades.failures.append(self._failure(error))
+        else:
+            score = Score(self._name, value, self._declared.score, reason or None, step=step, source="judge")
+            grades.scores.append(score)
+        return grades
+
+    def _failure(self, error: Exception) -> Failure:
+        return Failure("judge", type(error).__name__, str(error), source=self._name)
+
+    def _cached_or_asked(self, material: str, steps: list[Step]) -> Verdict:
+        question = [_base_url(self._declared), self._declared.model, self._instructions, material]
+        key = sha256(msgspec.json.encode(question)).hexdigest()
+        with self._asking[key]:
+            # A file that is missing or torn is a miss, and a cache that cannot be written costs only money.
+            with suppress(OSError, ValueError, MalformedReply):
+                verdict = rubrics.read_verdict((self._cache / key).read_text("utf-8"), self._declared)
+                steps.append(Step("", "span", self._name, reported_cost_usd=0.0))
+                return verdict
+            verdict = self._ask(material, steps)
+            with suppress(OSError):
+                self._cache.mkdir(exist_ok=True)
+                (self._cache / key).write_bytes(
+                    msgspec.json.encode({"score": verdict[0], "reason": verdict[1]})
+                )
+            return verdict
+
+    def _ask(self, material: str, steps: list[Step]) -> Verdict:
+        messages = [{"role": "system", "content": self._instructions}, {"role": "user", "content": material}]
+        model = self._declared.model
+        for _ in range(ASKS):
+            started = time.monotonic()
+            reply = self._endpoint.complete(model, messages, rubrics.reply_schema(self._declared))
+            step = Step("", "model", self._name, model=model, usage=reply.usage)
+            step.duration_s, step.reported_cost_usd = round(time.monotonic() - started, 6), reply.cost_usd
+            steps.append(step)
+            try:
+                return rubrics.read_verdict(reply.text, self._declared)
+            except MalformedReply as error:
+                problem = str(error)
+            messages += [
+                {"role": "assistant", "content": cut(reply.text, 1000) or "(nothing)"},
+                {"role": "user", "content": f"That is not valid: {problem}. Reply with one line of JSON."},
+            ]
+        last = cut(reply.text, 200)
+        raise MalformedReply(f"`{model}` gave no valid verdict in {ASKS} tries: {problem}. It said {last!r}.")
+
+
+def _base_url(judge: Judge) -> str:
+    return (judge.base_url or os.environ.get("OPENAI_BASE_URL", "").strip() or DEFAULT_BASE_URL).rstrip("/")
+
+
+def _key(judge: Judge) -> str:
+    return os.environ.get(judge.api_key_env, "").strip()
+
+
+def _validate(name: str, judge: Judge) -> None:
+    where, kind, key = f"[judges.{name}]", rubrics.kind_of(name, judge), _key(judge)
+    validate_target(judge.steps, where)
+    if judge.steps and kind != "rubric":
+        raise UserError(
+            f'{where}: a {kind} judge takes no `steps`. Set `kind = "rubric"` and give a `rubric`.'
+        )
+    if kind == "rubric" and not (judge.rubric or "").strip():
+        raise UserError(f'{where} needs a `rubric`, or `kind = "correctness"` or "trajectory".')
+    if judge.score == "categorical" and len({category.casefold() for category in judge.categories}) < 2:
+        raise UserError(f"{where} needs two or more `categories` for a categorical score.")
+    if judge.categories and judge.score != "categorical":
+        raise UserError(f'{where} has `categories`, so it needs `score = "categorical"`.')
+    if not re.fullmatch(r"https?://([^\s/@]+@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/\S*)?", _base_url(judge)):
+        raise UserError(f"{where}: `base_url`, or else OPENAI_BASE_URL, must be a URL like https://HOST/v1.")
+    if not re.fullmatch(r"[A-Za-z_]\w*", judge.api_key_env):
+        raise UserError(f"{where}: `api_key_env` must be the name of an environment variable, not the key.")
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{where}: {judge.api_key_env} holds characters that no key has. Set it again.")
+    if not key and _base_url(judge) == DEFAULT_BASE_URL:
+        raise UserError(
+            f"{where} needs a key. Set {judge.api_key_env}, or give the `base_url` of your server."
+        )

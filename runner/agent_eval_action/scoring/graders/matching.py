@@ -1,0 +1,106 @@
+"""The four checks of a text: exact, contains, regex and JSON Schema.
+
+A reason never quotes the text, which may be masked wherever the reason is shown.
+"""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from agent_eval_action.model.runs import as_text
+from agent_eval_action.scoring.steps.content import parsed
+
+Result = tuple[bool | float, str]  # a score and its reason
+
+
+class Unscorable(Exception):
+    """What was recorded is not enough to give this score."""
+
+
+def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) -> Result:
+    if problem := problem_with(kind, wanted):
+        raise Unscorable(f"The expected value {problem}.")
+    if kind == "json_schema":
+        return _fits_schema(subject, wanted)
+    if kind == "regex":
+        found = re.search(wanted, as_text(subject), re.IGNORECASE if ignore_case else 0) is not None
+        return found, "matches the pattern" if found else "does not match the pattern"
+    text = _plain(subject, ignore_case)
+    if kind == "contains":
+        parts = wanted if isinstance(wanted, list) else [wanted]
+        found = all(_plain(part, ignore_case) in text for part in parts)
+        return found, "contains the expected text" if found else "lacks the expected text"
+    expected = _plain(wanted, ignore_case)
+    # Two texts are compared as text, so that "1.0" is not "1.00". Otherwise key order and spelling are free.
+    both_text = isinstance(subject, str) and isinstance(wanted, str) and not expected.startswith(("{", "["))
+    values = (parsed(text), parsed(expected)) if ignore_case else (parsed(subject), parsed(wanted))
+    equal = text == expected or (not both_text and same(*values))
+    return equal, "equals the expected value" if equal else "differs from the expected value"
+
+
+def problem_with(kind: str, wanted: Any) -> str | None:
+    """Why nothing can be checked against this value, as the end of a sentence."""
+    if kind == "regex":
+        try:
+            re.compile(wanted)
+        except (re.error, TypeError, OverflowError) as error:
+            return f"must be a regular expression ({error})"
+    if kind == "json_schema":
+        if not isinstance(wanted, dict):
+            return 'must be a JSON Schema, such as {"type": "object"}'
+        from jsonschema import SchemaError
+
+        try:
+            _validator(msgspec.json.encode(wanted))
+        except SchemaError as error:
+            return f"is not a valid JSON Schema ({error.message})"
+    return None
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equal as JSON values: 1 is 1.0, but true is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(same, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
+def folded(text: str) -> str:
+    """Without differences of case, character width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _plain(value: Any, ignore_case: bool) -> str:
+    text = unicodedata.normalize("NFC", as_text(value)).strip()
+    return text.casefold() if ignore_case else text
+
+
+@lru_cache(maxsize=256)
+def _validator(schema_text: bytes) -> Any:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = msgspec.json.decode(schema_text)
+    validator = validator_for(schema)
+    validator.check_schema(schema)
+    # With a registry of our own, a `$ref` is never fetched from the network.
+    return validator(schema, registry=Registry())
+
+
+def _fits_schema(subject: Any, schema: dict[str, Any]) -> Result:
+    from referencing.exceptions import Unresolvable
+
+    value = subject if schema.get("type") == "string" else parsed(subject)
+    if isinstance(value, str) and value is subject and schema.get("type") != "string":
+        return False, "is not JSON"
+    try:
+        error = next(_validator(msgspec.json.encode(schema)).iter_errors(value), None)
+    except Unresolvable as unresolvable:
+        raise Unscorable(f"The schema refers to `{unresolvable.ref}`. Put that part in `$defs`.") from None
+    if error is None:
+        return True, "fits the schema"
+    return False, f"breaks the schema at `{'/'.join(map(str, error.absolute_schema_path))}`"

@@ -1,0 +1,1 @@
+"""Gives each step its cost."""

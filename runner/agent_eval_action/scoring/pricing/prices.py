@@ -1,0 +1,120 @@
+"""Tokens and dollars for each step and trial. What cannot be priced is unknown, never zero."""
+
+from datetime import datetime
+
+from agent_eval_action.model.runs import Run, Step, Trial
+from agent_eval_action.scoring.pricing.tariffs import Rates, Tariff, find_tariff, policy_rates
+from agent_eval_action.scoring.steps.repeats import MAX_DEPTH, MODEL_CALLS
+
+
+class Prices:
+    """The prices in force at one moment, so that a price change is never read as a change in the agent."""
+
+    def __init__(self, prices: dict[str, Rates], at: datetime) -> None:
+        self._prices = prices
+        self._at = at
+        self._tariffs: dict[tuple[str, bool], Tariff | None] = {}
+
+    def load(self) -> None:
+        """Load the table now, not on first use. It takes a quarter of a second."""
+        find_tariff("gpt-4o", {}, self._at)
+
+    def price(self, trial: Trial) -> None:
+        """Set the cost of each step, and the trial's tokens, cost and judge cost."""
+        trial.tokens, trial.cost_usd, trial.cost_note = self.total(trial.steps)
+        self.price_judges(trial)
+        if trial.steps_missing:
+            trial.tokens, trial.cost_usd, trial.cost_note = None, None, trial.steps_missing
+
+    def price_run(self, run: Run) -> None:
+        """Price a stored run again. Trials stored with totals and no steps keep their totals."""
+        for experiment in run.experiments.values():
+            for case in experiment.cases.values():
+                for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns):
+                    if trial.steps:
+                        self.price(trial)
+                    elif trial.judge_steps:
+                        self.price_judges(trial)
+
+    def price_judges(self, trial: Trial) -> None:
+        trial.judge_cost_usd = self.whole_cost(trial.judge_steps)
+
+    def whole_cost(self, steps: list[Step]) -> float | None:
+        """For a figure that has no note beside it: a partial cost would pass for the whole."""
+        _, dollars, note = self.total(steps)
+        return None if note else dollars
+
+    def total(self, steps: list[Step]) -> tuple[int | None, float | None, str | None]:
+        """Price the steps. Returns their tokens, their cost, and why that cost is unknown or partial."""
+        tokens = dollars = None
+        unknown: list[str] = []
+        partial: list[str] = []
+        silent = []
+        for step in steps:
+            if not step.usage and step.kind in MODEL_CALLS and not step.error:
+                silent.append(step)
+            if step.usage:
+                tokens = (tokens or 0) + sum(step.usage.values())
+            gap = self._price_step(step)
+            if step.cost_usd is not None:
+                dollars = (dollars or 0.0) + step.cost_usd
+            if gap:
+                (unknown if step.cost_usd is None else partial).append(gap)
+        for step in _without_totals_above(silent, steps):
+            tokens = None
+            if step.cost_usd is None:
+                unknown.append(f"`{step.model or step.name}` reported no usage")
+        if unknown:
+            return tokens, None, _note(unknown)
+        return tokens, dollars, f"partial: {_note(partial)}" if partial else None
+
+    def _price_step(self, step: Step) -> str | None:
+        """Returns what kept the step, or a part of it, from being priced."""
+        reported, usage = step.reported_cost_usd, step.usage
+        step.cost_usd, step.cost_by_bucket = None, {}
+        if reported or (reported == 0 and not usage and step.kind not in MODEL_CALLS):
+            step.cost_usd, step.cost_by_bucket = reported, {"reported": reported}
+            return None
+        if not usage and step.kind not in MODEL_CALLS:
+            return None
+        if not step.model:
+            return f"`{step.name}` names no model" if usage else None
+        # Local and fine-tuned models report 0, and no list price applies to them.
+        tariff = self._tariff(step.model, policy_only=reported == 0 or not usage)
+        if not usage:
+            step.cost_usd = 0.0 if tariff and tariff.free else None
+            return None
+        if tariff is None:
+            return f"no price for `{step.model}`"
+        charged = tariff.charge(usage)
+        if charged:
+            step.cost_usd, step.cost_by_bucket = sum(charged.values()), charged
+        unpriced = [f"`{bucket}`" for bucket, count in usage.items() if count and bucket not in charged]
+        return f"no price for {', '.join(unpriced)} of `{step.model}`" if unpriced else None
+
+    def _tariff(self, model: str, *, policy_only: bool) -> Tariff | None:
+        if (model, policy_only) not in self._tariffs:
+            own = policy_rates(model, self._prices)
+            found = find_tariff(model, own, self._at) if own or not policy_only else None
+            self._tariffs[model, policy_only] = found
+        return self._tariffs[model, policy_only]
+
+
+def _without_totals_above(silent: list[Step], steps: list[Step]) -> list[Step]:
+    """A call with no usage is accounted for where the agent's span around it has the total."""
+    by_id: dict[str | None, Step] = {step.id: step for step in steps} if silent else {}
+
+    def is_covered(step: Step) -> bool:
+        for _ in range(MAX_DEPTH):
+            if (parent := by_id.get(step.parent)) is None or parent.kind in MODEL_CALLS:
+                break
+            if parent.usage:
+                return True
+            step = parent
+        return False
+
+    return [step for step in silent if not is_covered(step)]
+
+
+def _note(gaps: list[str]) -> str:
+    return "; ".join(list(dict.fromkeys(gaps))[:3])

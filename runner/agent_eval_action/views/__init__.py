@@ -1,1 +1,0 @@
-"""Renders a finished summary. Nothing here computes a result."""
