@@ -13,14 +13,13 @@ from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.keys import chosen_key, default_key
 from agent_eval_action.github.target import fetch_base, find_target
 from agent_eval_action.jobs.options import Baseline, Request, parse_shard
+from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.run_file import RUN_FILE
 from agent_eval_action.running.discovery import discover
-from agent_eval_action.running.launcher import BASE_URL_NAMES
 from agent_eval_action.running.node_sdk import install_sdk
 
 PREFIX = "AGENT_EVAL_INPUT_"
-LANGFUSE_CLOUD = "https://cloud.langfuse.com"
 BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 
 
@@ -94,8 +93,7 @@ class Inputs:
         keys = {name: value for name, value in keys.items() if value}
         if not keys and not self.text("langfuse_base_url"):
             return {}
-        hosts = (self.text("langfuse_base_url"), *map(variable, BASE_URL_NAMES), LANGFUSE_CLOUD)
-        return keys | dict.fromkeys(BASE_URL_NAMES, next(filter(None, hosts)))
+        return keys | dict.fromkeys(BASE_URL_NAMES, self.text("langfuse_base_url") or base_url(os.environ))
 
     def _invalid(self, name: str, wanted: str) -> UserError:
         return UserError(f"The input `{name}` is `{self.text(name)}`. Make it {wanted}.")

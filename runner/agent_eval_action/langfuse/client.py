@@ -9,9 +9,8 @@ from typing import Any, Self
 import httpx
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.langfuse.address import CLOUD_URL, base_url
 
-DEFAULT_BASE_URL = "https://cloud.langfuse.com"
-BASE_URL_VARIABLES = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
 KEY_VARIABLES = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 ATTEMPTS = 5
 FIRST_WAIT_S = 0.5
@@ -37,13 +36,13 @@ class Client:
     def __init__(self) -> None:
         if missing := [name for name in KEY_VARIABLES if not _variable(name)]:
             raise UserError(f"This needs Langfuse. Set {' and '.join(missing)}, from the project's settings.")
-        self.base_url = next(filter(None, map(_variable, BASE_URL_VARIABLES)), DEFAULT_BASE_URL).rstrip("/")
+        self.base_url = base_url(os.environ).rstrip("/")
         try:
             address = httpx.URL(f"{self.base_url}/api/public/")
         except httpx.InvalidURL:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
-            raise UserError(f"LANGFUSE_BASE_URL is `{self.base_url}`. Write it like {DEFAULT_BASE_URL}.")
+            raise UserError(f"LANGFUSE_BASE_URL is `{self.base_url}`. Write it like {CLOUD_URL}.")
         public_key, secret_key = map(_variable, KEY_VARIABLES)
         self._http = httpx.Client(base_url=address, auth=(public_key, secret_key), timeout=TIMEOUT)
 
