@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import Failure, Git, LangfuseLink, Regression, Score, Script, Step
 from agent_eval_action.model.summary import BaselineInfo
 from tests.support import make_run, tool, trial
@@ -99,9 +100,10 @@ def shard():
 
 
 def withheld():
-    run = support(range(9))
+    run, baseline = support(range(9)), support([49])
     run.case_text = False
-    return against_main(run)
+    privacy = Privacy(run)
+    return against_main(privacy.run(run), privacy.run(baseline))
 
 
 STATES = {

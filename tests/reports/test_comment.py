@@ -90,11 +90,10 @@ def test_links_notes_and_the_command():
     ]
 
 
-def test_case_text_stays_out_even_if_the_summary_holds_it():
-    _, summary = STATES["regression"]()
-    summary.case_text = False
+def test_withheld_text_stays_out_and_the_reader_is_told():
+    _, summary = STATES["withheld"]()
     text = render_comment(summary)
-    assert "lookup_order (dropped" in text
+    assert "lookup_order (dropped" in text and "The text of cases is withheld" in text
     assert not re.search('input case|Refunded|cannot help|"id"', text)
 
 

@@ -34,12 +34,12 @@ TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad") | {
 EDIT_WORDS = {"arguments": "other arguments", "reordered": "moved here"}
 
 
-def crash_cards(experiment: ExperimentSummary, with_text: bool) -> Markup:
+def crash_cards(experiment: ExperimentSummary) -> Markup:
     cards = [
         fold(
             badge("error", "warn") + f" {one_line(crash.error, 160)}",
             paragraph(wording.crash_title(crash)),
-            quoted("\n".join(wording.crash_lines(crash, with_text=with_text)), "code"),
+            quoted("\n".join(wording.crash_lines(crash)), "code"),
             unfolded=number == 0,
         )
         for number, crash in enumerate(experiment.crashes[:MAX_CRASHES])
@@ -47,21 +47,20 @@ def crash_cards(experiment: ExperimentSummary, with_text: bool) -> Markup:
     return NOTHING.join(cards) + left_out(len(experiment.crashes), MAX_CRASHES, "cause")
 
 
-def case_cards(experiment: ExperimentSummary, limit: int, with_text: bool) -> Markup:
+def case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
     """The changed cases; where none changed, the worst."""
     changed = cases.changed_rows(experiment)
     worst = [row for row in experiment.rows if row.change != "crashed"]
     shown = cases.sample(changed, limit) if changed else worst[: min(limit, 10)]
     cards = [
-        _card(row, with_text, unfolded=number < UNFOLDED and row.change != "same")
-        for number, row in enumerate(shown)
+        _card(row, unfolded=number < UNFOLDED and row.change != "same") for number, row in enumerate(shown)
     ]
     lead = f"{cases.changes_title(experiment)}. " if changed else ""
     lead += "The worst come first." if len(shown) > 1 else ""
     not_compared = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
     return NOTHING.join(
         [
-            note(lead if with_text or not cards else f"{lead} Case text was withheld from this run."),
+            note(lead),
             *cards,
             _others(experiment, {row.id for row in shown}),
             *(
@@ -103,7 +102,7 @@ def _change(row: CaseRow) -> Markup:
     )
 
 
-def _card(row: CaseRow, with_text: bool, *, unfolded: bool) -> Markup:
+def _card(row: CaseRow, *, unfolded: bool) -> Markup:
     compared = bool(row.baseline_scores or row.before)
     question = [("Input", row.input), *([("Expected", row.expected)] if row.expected else [])]
     answers = [("Baseline", row.before), ("This run", row.after)] if compared else [("Output", row.after)]
@@ -127,7 +126,7 @@ def _card(row: CaseRow, with_text: bool, *, unfolded: bool) -> Markup:
     ]
     return fold(
         Markup(" ").join(title),
-        *(texts if with_text else []),
+        *(texts if row.input or row.expected or row.before or row.after else []),
         columns(("Error", quoted(row.error))) if row.error else NOTHING,
         table(["Score", "Baseline", "This run", "Reason"], scores, "lrrl"),
         note(f"Unchanged: {same}.") if same and row.change != "same" else NOTHING,

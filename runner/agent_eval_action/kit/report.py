@@ -75,7 +75,9 @@ def cases(summary: Summary, limit: int = 20) -> Section:
     """Crashes, then the worst cases, with the first `limit` of them side by side."""
 
     def blocks(experiment: ExperimentSummary) -> list[Block]:
-        return [crash_cards(experiment, summary.case_text), case_cards(experiment, limit, summary.case_text)]
+        is_withheld = experiment.rows and not summary.case_text
+        withheld = note("Case text was withheld from this run." if is_withheld else "")
+        return [withheld, crash_cards(experiment), case_cards(experiment, limit)]
 
     return _section("Cases", summary, blocks)
 

@@ -94,7 +94,7 @@ def remarks(row: CaseRow) -> list[str]:
     return list(telling.values())[:MAX_COMMENTS]
 
 
-def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
+def case_lines(row: CaseRow) -> list[Line]:
     same_answer = row.before == row.after or not row.before
     lines = [
         Line(" ", "Input", row.input),
@@ -102,13 +102,13 @@ def case_lines(row: CaseRow, *, with_text: bool) -> list[Line]:
         Line("-", "Before", "" if same_answer else row.before),
         Line(" ", "Output", row.after) if same_answer else Line("+", "After", row.after),
         Line("!", "Error", row.error or ""),
+        *_diff_lines(row.diff),
+        *(Line(" ", "Note", remark) for remark in remarks(row)),
     ]
-    calls = _diff_lines(row.diff, with_text)
-    lines = [*lines, *calls, *(Line(" ", "Note", remark) for remark in remarks(row))] if with_text else calls
     return [line._replace(text=one_line(line.text, ROW_CHARACTERS)) for line in lines if line.text]
 
 
-def _diff_lines(edits: list[Edit], with_text: bool) -> list[Line]:
+def _diff_lines(edits: list[Edit]) -> list[Line]:
     if all(edit.op == "same" for edit in edits):
         return []
     lines = []
@@ -123,7 +123,7 @@ def _diff_lines(edits: list[Edit], with_text: bool) -> list[Line]:
         sign, word = _EDITS[edit.op]
         times = f" {len(run):,} times" if len(run) > 1 else ""
         mark = "" if parted else ", the first difference"
-        detail = f" {edit.detail}" if with_text and edit.detail else ""
+        detail = f" {edit.detail}" if edit.detail else ""
         lines.append(Line(sign, "", f"{one_line(edit.tool, 60)} ({word}{times}{mark}){detail}"))
         parted = True
     if len(lines) > MAX_DIFF_LINES:

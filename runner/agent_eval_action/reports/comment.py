@@ -42,7 +42,7 @@ def render_comment(summary: Summary, links: Links | None = None, *, limit: int =
     room = limit - size(heading + ending) - 3 * len(GAP)
     if only:
         context = [wording.baseline(summary)]
-        body = fit(section(only, context, wording.alerts(summary), with_text=summary.case_text), room)
+        body = fit(section(only, context, wording.alerts(summary), _notes(summary)), room)
     else:
         body = _several(summary, experiments, room)
     page = without_commands(GAP.join(filter(None, [heading, body, ending])) + "\n")
@@ -68,11 +68,15 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         share = room // min(len(experiments) - place, 4)
         if share < SMALLEST_SECTION:
             break
-        blocks = section(experiment, [], [], with_text=summary.case_text)
+        blocks = section(experiment, [], [], _notes(summary))
         blocks.append(Block([langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
         parts.append(head + fit(blocks, share - size(head + tail + GAP)) + tail)
         room -= size(parts[-1] + GAP)
     return GAP.join(filter(None, parts))
+
+
+def _notes(summary: Summary) -> list[str]:
+    return [] if summary.case_text else ["The text of cases is withheld, as `case_text` is off."]
 
 
 def _overview_row(experiment: ExperimentSummary) -> str:

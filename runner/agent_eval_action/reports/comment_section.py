@@ -24,7 +24,7 @@ _GITHUB_PAGE = re.compile(r"/(issues|pull|commit|discussions)/", re.IGNORECASE)
 
 
 def section(
-    experiment: ExperimentSummary, context: list[str], alerts: list[str], *, with_text: bool
+    experiment: ExperimentSummary, context: list[str], alerts: list[str], notes: list[str]
 ) -> list[Block]:
     explanation = experiment.explanation
     main_metrics, other_metrics = tables.metric_tables(experiment)
@@ -32,8 +32,7 @@ def section(
     lone_reason = reasons if len(reasons) == 1 else []
     opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
     groups = tables.group_table(experiment)
-    details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:]]
-    details += [] if with_text else ["The text of cases is withheld, as `case_text` is off."]
+    details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:], *notes]
     return [
         bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
         Block([opening]),
@@ -43,12 +42,12 @@ def section(
         bullets(explanation.findings, "What changed:"),
         bullets(explanation.differences, "Also different:" if explanation.findings else "Different:"),
         bullets([*wording.categories(experiment)[:MAX_SENTENCES], *wording.small_print(experiment)], most=10),
-        _crashes(experiment, with_text),
-        _changed_cases(experiment, with_text),
+        _crashes(experiment),
+        _changed_cases(experiment),
         _table(other_metrics).folded(numbers.count(len(other_metrics.rows), "more metric"), rank=2),
         *_attributions(experiment),
         _table(groups).folded(f"By {html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3),
-        _all_items(experiment, with_text),
+        _all_items(experiment),
         bullets(details, most=30).folded("Notes", rank=2),
     ]
 
@@ -86,9 +85,9 @@ def _table(table: tables.Table) -> Block:
     return Block(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
 
 
-def _crashes(experiment: ExperimentSummary, with_text: bool) -> Block:
+def _crashes(experiment: ExperimentSummary) -> Block:
     def describe(crash: Crash) -> str:
-        lines = wording.crash_lines(crash, with_text=with_text)
+        lines = wording.crash_lines(crash)
         return prose(wording.crash_title(crash), 1_500) + GAP + code_block(lines)
 
     crashes = wording.crashes(experiment)
@@ -101,7 +100,7 @@ def _crashes(experiment: ExperimentSummary, with_text: bool) -> Block:
     return Block(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 
-def _changed_cases(experiment: ExperimentSummary, with_text: bool) -> Block:
+def _changed_cases(experiment: ExperimentSummary) -> Block:
     def describe(row: CaseRow) -> str:
         parts = [
             f"{code(row.id, 80)} **{cases.CHANGE_WORDS[row.change]}**",
@@ -110,7 +109,7 @@ def _changed_cases(experiment: ExperimentSummary, with_text: bool) -> Block:
         ]
         lines = [
             part
-            for line in cases.case_lines(row, with_text=with_text)
+            for line in cases.case_lines(row)
             for part in textwrap.wrap(
                 line.text,
                 CASE_COLUMNS,
@@ -141,7 +140,7 @@ def _attributions(experiment: ExperimentSummary) -> list[Block]:
     ]
 
 
-def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
+def _all_items(experiment: ExperimentSummary) -> Block:
     rows = experiment.rows
     known = [*experiment.metrics, *experiment.categories]
     present = {name for row in rows for name in row.scores}
@@ -149,6 +148,7 @@ def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
         islice((name for name in known if name in present and name not in USAGE_METRICS), ITEM_SCORES)
     )
     compared = any(row.change != "new" for row in rows)
+    has_text = any(row.input or row.after or row.error or row.comments for row in rows)
 
     def cells(row: CaseRow) -> dict[str, str]:
         name = code(row.id, 60)
@@ -158,7 +158,7 @@ def _all_items(experiment: ExperimentSummary, with_text: bool) -> Block:
         found |= {
             prose(quoted(score, 40)): prose(cases.score(score, row.scores.get(score))) for score in scores
         }
-        if with_text:
+        if has_text:
             remarks = [code(remark, ITEM_CHARACTERS) for remark in cases.remarks(row)]
             found["Input"] = code(row.input, ITEM_CHARACTERS)
             found["Output"] = "<br>".join([code(row.error or row.after, ITEM_CHARACTERS), *remarks])

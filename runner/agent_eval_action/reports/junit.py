@@ -20,15 +20,15 @@ def render_junit(summary: Summary, run: Run) -> bytes:
     for experiment in summary.experiments:
         suite = SubElement(root, "testsuite", name=one_line(experiment.name, NAME_CHARACTERS))
         suite.set("timestamp", summary.created_at.strftime("%Y-%m-%dT%H:%M:%S"))
-        _gate_tests(suite, experiment, summary.case_text)
+        _gate_tests(suite, experiment)
         if recorded := run.experiments.get(experiment.name):
-            _case_tests(suite, experiment, list(recorded.cases.values()), summary.case_text)
+            _case_tests(suite, experiment, list(recorded.cases.values()))
         _count(suite)
     _count(root)
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _gate_tests(suite: Element, experiment: ExperimentSummary, with_text: bool) -> None:
+def _gate_tests(suite: Element, experiment: ExperimentSummary) -> None:
     reasons = " ".join(map(wording.sentence, experiment.reasons))
     regression, errors = _test(suite, "gate", "no regression"), _test(suite, "gate", "no errors")
     if experiment.has_regression:
@@ -37,7 +37,7 @@ def _gate_tests(suite: Element, experiment: ExperimentSummary, with_text: bool) 
         lines = [
             line
             for crash in experiment.crashes[:20]
-            for line in (wording.crash_title(crash), *wording.crash_lines(crash, with_text=with_text))
+            for line in (wording.crash_title(crash), *wording.crash_lines(crash))
         ]
         _mark(errors, "error", reasons, lines)
     for name, metric in experiment.metrics.items():
@@ -48,7 +48,7 @@ def _gate_tests(suite: Element, experiment: ExperimentSummary, with_text: bool) 
                 _mark(test, "failure", " ".join(map(wording.sentence, own)) or reasons, [])
 
 
-def _case_tests(suite: Element, experiment: ExperimentSummary, recorded: list[Case], with_text: bool) -> None:
+def _case_tests(suite: Element, experiment: ExperimentSummary, recorded: list[Case]) -> None:
     rows = {row.id: row for row in experiment.rows}
     settled = {suspect.case: suspect.outcome for suspect in experiment.suspects}
     failing = {case for case in experiment.newly_failing if settled.get(case) != "flaky"}
@@ -59,14 +59,14 @@ def _case_tests(suite: Element, experiment: ExperimentSummary, recorded: list[Ca
         test = _test(suite, "cases", case.id)
         test.set("time", f"{sum(trial.latency_s or 0 for trial in case.trials):.3f}")
         if failure := next((failure for trial in case.trials for failure in trial.failures), None):
-            lines = last_lines(failure.traceback, TRACEBACK_LINES) if with_text else []
+            lines = last_lines(failure.traceback, TRACEBACK_LINES)
             _mark(test, error, f"{failure.source or failure.stage}: {failure.name}: {failure.message}", lines)
         elif len(case.trials) < case.planned:
             _mark(test, error, f"{len(case.trials)} of {numbers.count(case.planned, 'trial')} finished", [])
         elif case.id in failing:
             row = rows.get(case.id) or CaseRow(case.id, "newly_failing")
             message = f"newly failing: {cases.score_changes(row)}".rstrip(": ")
-            lines = [f"{s} {label:9}{text}" for s, label, text in cases.case_lines(row, with_text=with_text)]
+            lines = [f"{s} {label:9}{text}" for s, label, text in cases.case_lines(row)]
             if experiment.has_regression:
                 _mark(test, "failure", message, lines)
             else:

@@ -31,20 +31,18 @@ def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) 
     page.say(f"{'DONE' if done else word}: {wording.headline(summary)}", tone=tone)
     experiments = wording.worst_first(summary)
     if len(experiments) == 1:
-        _experiment(page, experiments[0], summary, wording.baseline(summary), wording.alerts(summary))
+        _experiment(page, experiments[0], wording.baseline(summary), wording.alerts(summary))
     else:
         page.say(wording.baseline(summary))
         page.sentences(wording.alerts(summary), "Warning: ", "warn")
         for experiment in experiments:
             word, tone = _STATUS[experiment.status]
             page.title(f"== {word}: {one_line(experiment.name, 80)} {wording.outcome(experiment)}", tone)
-            _experiment(page, experiment, summary, "", [])
+            _experiment(page, experiment, "", [])
     return without_commands("\n".join(page.lines).rstrip())
 
 
-def _experiment(
-    page: "_Page", experiment: ExperimentSummary, summary: Summary, baseline: str, alerts: list[str]
-) -> None:
+def _experiment(page: "_Page", experiment: ExperimentSummary, baseline: str, alerts: list[str]) -> None:
     explanation = experiment.explanation
     page.sentences(experiment.reasons, "- ")
     page.say(f"{wording.scope(experiment)} {baseline}")
@@ -59,8 +57,8 @@ def _experiment(
         if sentences:
             page.title(title)
             page.sentences(sentences, "- ")
-    _changed_cases(page, experiment, summary.case_text)
-    _crashes(page, experiment, summary.case_text)
+    _changed_cases(page, experiment)
+    _crashes(page, experiment)
     if any(group.baseline not in (None, group.value) for group in explanation.groups):
         page.table(tables.group_table(experiment))
     if notes := [*wording.small_print(experiment), *wording.details(experiment)]:
@@ -71,7 +69,7 @@ def _experiment(
         page.lines += ["", f"Langfuse: {one_line(experiment.langfuse_url, 500)}"]
 
 
-def _changed_cases(page: "_Page", experiment: ExperimentSummary, with_text: bool) -> None:
+def _changed_cases(page: "_Page", experiment: ExperimentSummary) -> None:
     rows = cases.changed_rows(experiment)
     if not rows:
         return
@@ -82,7 +80,7 @@ def _changed_cases(page: "_Page", experiment: ExperimentSummary, with_text: bool
         page.say(
             f"{quoted(row.id)} {cases.CHANGE_WORDS[row.change]}: {cases.score_changes(row)}".rstrip(": ")
         )
-        for line in cases.case_lines(row, with_text=with_text):
+        for line in cases.case_lines(row):
             page.say(line.text, f"  {line.sign} {line.label:9}", line.sign)
     seen = {row.id for row in shown}
     for word, ids in (("newly failing", experiment.newly_failing), ("fixed", experiment.fixed)):
@@ -90,11 +88,11 @@ def _changed_cases(page: "_Page", experiment: ExperimentSummary, with_text: bool
             page.say(f"Also {word}: {wording.names(rest, 20)}.")
 
 
-def _crashes(page: "_Page", experiment: ExperimentSummary, with_text: bool) -> None:
+def _crashes(page: "_Page", experiment: ExperimentSummary) -> None:
     crashes = wording.crashes(experiment)
     for crash in crashes[:MAX_CRASHES]:
         page.title(wording.crash_title(crash), "bad")
-        for line in wording.crash_lines(crash, with_text=with_text):
+        for line in wording.crash_lines(crash):
             page.say(line, " " * (2 + min(len(line) - len(line.lstrip()), 8)))
     if len(crashes) > MAX_CRASHES:
         page.say(f"… and {numbers.count(len(crashes) - MAX_CRASHES, 'other error')}.")

@@ -171,9 +171,9 @@ def crash_title(crash: Crash) -> str:
     return f"The {crash.where} failed{where}."
 
 
-def crash_lines(crash: Crash, *, with_text: bool) -> list[str]:
+def crash_lines(crash: Crash) -> list[str]:
     """The end of the traceback, which may quote a case, and the error if that does not end with it."""
-    lines = last_lines(_without_libraries(crash.traceback)) if with_text else []
+    lines = last_lines(_without_libraries(crash.traceback))
     if lines and not crash.cases:
         return lines
     error = one_line(crash.error, 1_000)
