@@ -4,6 +4,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 
 from agent_eval_action.errors import UserError
@@ -24,10 +25,9 @@ def file_text(content: bytes, origin: object) -> str:
     return "".join(unicodedata.normalize("NFC", part) for part in re.split(r"(\\.)", text))
 
 
-# Colour codes, control characters, marks that reverse the reading order, and what is no character.
-_UNPRINTABLE = re.compile(
-    r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+# Control characters, marks that reverse the reading order, and code points that are no character.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _COMMAND_START = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
 TRACEBACK_LINES = 14
 LINE_CHARACTERS = 320
@@ -35,18 +35,31 @@ LINE_CHARACTERS = 320
 
 def one_line(text: str, limit: int) -> str:
     """At most `limit` printable characters on one line."""
-    return shortened(" ".join(_printable(shortened(text, 8 * limit)).split()), limit)
+    return shortened(" ".join(_safe_in_log(shortened(text, 8 * limit)).split()), limit)
 
 
 def last_lines(text: str, count: int = TRACEBACK_LINES) -> list[str]:
     """The end of a traceback, with its indentation."""
-    lines = _printable(text[-8 * count * LINE_CHARACTERS :]).expandtabs(4).rstrip().splitlines()
+    lines = _safe_in_log(text[-8 * count * LINE_CHARACTERS :]).expandtabs(4).rstrip().splitlines()
     kept = [shortened(line, LINE_CHARACTERS) for line in lines[-count:]]
     return ["…", *kept] if len(lines) > count else kept
 
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def without_middle(text: str, limit: int, mark: str = " … ") -> str:
+    """At most `limit` characters, for text whose start and end say most."""
+    half = (limit - len(mark)) // 2
+    return text if len(text) <= limit else text[:half] + mark + text[-half:]
+
+
+@lru_cache(maxsize=1024)
+def snake_case(name: str) -> str:
+    """`Expected Output`, `expectedOutput` and `EXPECTED-OUTPUT` are all `expected_output`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip())
+    return re.sub(r"[\s_-]+", "_", words).lower()
 
 
 def without_commands(page: str) -> str:
@@ -65,6 +78,11 @@ def listed(names: Collection[str], most: int = 5, limit: int = 100) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
-def _printable(text: str) -> str:
+def printable(text: str, stand_in: str = "") -> str:
+    """The text without colour codes, and with `stand_in` for each character that is unsafe to show."""
+    return _UNPRINTABLE.sub(stand_in, _COLOUR_CODE.sub("", text)).replace("\v", "\n").replace("\f", "\n")
+
+
+def _safe_in_log(text: str) -> str:
     # GitHub's runner obeys `##[` anywhere in a line.
-    return _UNPRINTABLE.sub("", text).replace("##[", "## [")
+    return printable(text).replace("##[", "## [")

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agent_eval_action.datasets import tables
+from agent_eval_action.datasets import rows as row_reader
 from agent_eval_action.datasets.files import is_dataset_file, read_dataset
-from agent_eval_action.datasets.tables import placed_rows
+from agent_eval_action.datasets.rows import placed_rows
 from agent_eval_action.datasets.writing import write_dataset
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import digest
@@ -177,10 +177,10 @@ def test_a_mistake_is_named(name, content, message):
 
 def test_limits_of_size(monkeypatch):
     assert len(read("c.csv", f"input\n{'x' * 200_000}")[0]["input"]) == 200_000
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(row_reader, "MAX_ROWS", 2)
     with pytest.raises(UserError, match="row 4: over the limit of 2 rows"):
         read("c.csv", "input\na\nb\nc\n")
-    monkeypatch.setattr(tables, "MAX_BYTES", 5)
+    monkeypatch.setattr(row_reader, "MAX_BYTES", 5)
     with pytest.raises(UserError, match=r"over the limit of .* MiB"):
         read("c.csv", "input\na\n")
 

@@ -27,7 +27,7 @@ ONE_CALL_USD = 0.00018
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr("agent_eval_action.retries.FIRST_WAIT_S", 0.001)
     with FakeModel(in_turn(YES)) as fake:
         monkeypatch.setenv("OPENAI_BASE_URL", fake.base_url)
         yield fake

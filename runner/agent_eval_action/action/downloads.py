@@ -9,7 +9,7 @@ from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.github.artifacts import list_artifacts
 from agent_eval_action.github.context import annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, key_of
-from agent_eval_action.github.lineage import Candidate, walk
+from agent_eval_action.github.lineage import BranchArtifact, walk
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.model.run_file import RUN_FILE
 from agent_eval_action.model.summary import SUMMARY_FILE
@@ -28,7 +28,7 @@ def download_history(api: Api, branch: str, key: str | None, out: Path) -> Itera
                 yield folder
 
 
-def _download(api: Api, candidate: Candidate, folder: Path) -> bool:
+def _download(api: Api, candidate: BranchArtifact, folder: Path) -> bool:
     with TemporaryDirectory() as scratch:
         try:
             # Only the summary records that a reviewer accepted the run's change.

@@ -8,7 +8,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.github.artifacts import list_artifacts
 from agent_eval_action.github.context import Context
 from agent_eval_action.github.keys import artifact_name
-from agent_eval_action.github.lineage import Candidate, walk
+from agent_eval_action.github.lineage import BranchArtifact, walk
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.github.target import Target
 from agent_eval_action.jobs.options import Baseline
@@ -38,7 +38,7 @@ def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> B
     downloads_left = MAX_DOWNLOADS
     for distance, (commit, candidates) in enumerate(walk(api, artifacts, target.branch, target.commit)):
         base_tree = base_tree or commit.commit.tree.sha
-        found: list[tuple[Candidate, Run]] = []
+        found: list[tuple[BranchArtifact, Run]] = []
         for candidate in candidates:
             if len(found) == MAX_POOLED or not downloads_left:
                 break
@@ -67,7 +67,9 @@ def _tree(run: Run) -> str | None:
     return run.git.tree if run.git else None
 
 
-def _choose(found: list[tuple[Candidate, Run]], target: Target, base_tree: str, distance: int) -> Baseline:
+def _choose(
+    found: list[tuple[BranchArtifact, Run]], target: Target, base_tree: str, distance: int
+) -> Baseline:
     best, best_run = next((pair for pair in found if _tree(pair[1]) == base_tree), found[0])
     tree = _tree(best_run)
     alike = [pair for pair in found if pair[0] is best or (tree and _tree(pair[1]) == tree)]

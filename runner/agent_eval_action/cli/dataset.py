@@ -10,7 +10,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.text import listed
 
 if TYPE_CHECKING:
-    from agent_eval_action.langfuse.datasets import Pushed
+    from agent_eval_action.langfuse.datasets import PushOutcome
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
@@ -149,7 +149,7 @@ def _moment(text: str) -> str:
     return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
 
 
-def _report(name: str, pushed: "Pushed") -> None:
+def _report(name: str, pushed: "PushOutcome") -> None:
     counts = f"{len(pushed.added)} added, {len(pushed.updated)} updated, {len(pushed.unchanged)} unchanged"
     click.echo(f"`{name}`: {counts}.")
     if pushed.altered:

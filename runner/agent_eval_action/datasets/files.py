@@ -1,15 +1,42 @@
-"""Dataset files, read into the items that an experiment takes."""
+"""Reads a dataset file into the items that an experiment takes.
 
+A problem with one row is a ValueError, to which `read_dataset` adds the file and the row.
+"""
+
+import math
+import re
+import unicodedata
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from agent_eval_action.datasets.items import FIELDS, Item, case_id, check_columns, item_of
-from agent_eval_action.datasets.tables import SPREADSHEET_SUFFIXES, SUFFIXES, placed_rows
+from agent_eval_action.datasets.case_ids import case_id
+from agent_eval_action.datasets.rows import SPREADSHEET_SUFFIXES, SUFFIXES, FileRow, placed_rows
+from agent_eval_action.datasets.values import DECODER, TOO_DEEP, check_value, structure_or_text
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import digest
+from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
+from agent_eval_action.text import snake_case
 
+DatasetItem = dict[str, Any]
+
+ITEM_FIELDS = ("id", "input", "expected_output", "metadata")
+# In a spreadsheet, `input_json` holds an input that a plain cell could not carry unchanged.
+JSON_COLUMNS = {f"{field}_json": field for field in ITEM_FIELDS[:3]}
+SYNONYMS = {"expected": "expected_output", "expected_answer": "expected_output", **JSON_COLUMNS}
+FIELDS = (*ITEM_FIELDS, "case_id", "expect", *EXPECTATIONS, *SYNONYMS)
+TEXT_FIELDS = ("id", "case_id", "answer_contains", "answer_regex")
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#NAME?", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!")
 # Taken for files too, so that the message says to export them and not that Langfuse has no such dataset.
 UNREADABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".txt", ".ods", ".numbers", ".parquet")
+# The comma of 1,000 separates nothing.
+BETWEEN_WORDS = re.compile(r"(?<!\d),|,(?!\d{3}\b)|[;|\n，、；]")
+BETWEEN_TOOLS = re.compile(r"[,;|\n，、；>→]|->")
+MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+
+
+def id_of(item: DatasetItem) -> str:
+    return case_id(item["metadata"], item["id"], item["input"])
 
 
 def is_dataset_file(name: str) -> bool:
@@ -17,22 +44,22 @@ def is_dataset_file(name: str) -> bool:
     return name.lower().endswith(SUFFIXES + UNREADABLE_SUFFIXES)
 
 
-def read_dataset(path: Path) -> list[Item]:
+def read_dataset(path: Path) -> list[DatasetItem]:
     """Items with `id` (text or None), `input`, `expected_output` and `metadata`, in the file's order."""
     rows = placed_rows(path, FIELDS)
     if not rows:
         raise UserError(f"{path} holds no cases. Add a row with an `input` below the header.")
     from_cells = path.suffix.lower() in SPREADSHEET_SUFFIXES
     try:
-        check_columns(list(dict.fromkeys(column for _, row in rows for column in row)))
+        _check_columns(list(dict.fromkeys(column for _, row in rows for column in row)))
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
     items = []
-    first_seen: dict[str, tuple[str, Item]] = {}
+    first_seen: dict[str, tuple[str, DatasetItem]] = {}
     for place, row in rows:
         try:
-            item = item_of(row, from_cells)
-            _check_repeat(item, *first_seen.setdefault(case_id(item), (place, item)))
+            item = _item_of(row, from_cells)
+            _check_repeat(item, *first_seen.setdefault(id_of(item), (place, item)))
         except ValueError as error:
             raise UserError(f"{path}, {place}: {error}") from None
         items.append(item)
@@ -43,7 +70,174 @@ def _check_repeat(item: dict[str, Any], first_place: str, first: dict[str, Any])
     """A repeated case is another trial, so it has to be the same case."""
     for field in ("input", "expected_output"):
         if item is not first and digest(item[field]) != digest(first[field]):
-            shared = "its input" if case_id(item) == digest(item["input"]) else f"the id `{case_id(item)}`"
+            shared = "its input" if id_of(item) == digest(item["input"]) else f"the id `{id_of(item)}`"
             raise ValueError(
                 f"shares {shared} with {first_place} but has another `{field}`. Give each case its own id."
             )
+
+
+def _field_of(column: str) -> str:
+    return SYNONYMS.get(snake_case(column), snake_case(column))
+
+
+def _check_columns(columns: list[str]) -> None:
+    """A misspelt column would go to metadata and its expectation would never be checked."""
+    present = {_field_of(column) for column in columns}
+    if "input" not in present:
+        found = ", ".join(f"`{column[:40]}`" for column in columns[:12])
+        raise ValueError(f"no row has an `input`; found {found}. Name the agent's input `input`.")
+    absent = [field for field in FIELDS if field not in present and field not in SYNONYMS]
+    for column in columns[:1000]:
+        if _field_of(column) in FIELDS:
+            continue
+        without_unit = [
+            field for field in absent if re.fullmatch(f"{re.escape(_field_of(column))}_(usd|s)", field)
+        ]
+        if near := without_unit or get_close_matches(_field_of(column), absent, 1, 0.86):
+            raise ValueError(
+                f"`{column}` looks like `{near[0]}` misspelt. Rename it, or move it into `metadata`."
+            )
+
+
+def _item_of(row: FileRow, from_cells: bool) -> DatasetItem:
+    fields: dict[str, Any] = {}
+    others = {}
+    for column, value in row.items():
+        field = _field_of(column)
+        value = cell_value(column, value) if from_cells else value
+        if field not in FIELDS:
+            others[column] = value
+        elif value is not None:
+            _add(fields, field, value)
+    if fields.get("input") is None:
+        raise ValueError("`input` is missing. Fill it in, or remove the row if it is a note or a total.")
+    if from_cells and "id" not in fields and _is_total(row):
+        raise ValueError("this looks like a row of totals. Remove it, or give the case an `id`.")
+    return {
+        "id": _name(fields.get("id"), "id"),
+        "input": fields["input"],
+        "expected_output": fields.get("expected_output"),
+        "metadata": _metadata(fields, others),
+    }
+
+
+def _is_total(row: FileRow) -> bool:
+    """Where `input` is the first column, such a row would pass for a case."""
+    label, *rest = row.values()
+    return (
+        bool(rest)
+        and label.lower().rstrip("s:") == "total"
+        and all(re.fullmatch(r"[\d.,]+", one) for one in rest)
+    )
+
+
+def cell_value(column: str, cell: str) -> Any:
+    field = _field_of(column)
+    if cell in SPREADSHEET_ERRORS and field in FIELDS:
+        raise ValueError(f"`{column}` holds the spreadsheet error {cell}. Fix the formula and save again.")
+    if snake_case(column) in JSON_COLUMNS or field == "metadata":
+        try:
+            value = DECODER.decode(cell)
+        except ValueError as error:
+            raise ValueError(f"`{column}` must hold JSON, with double quotes ({error}).") from None
+        except RecursionError:
+            raise ValueError(TOO_DEEP) from None
+    else:
+        value = cell if field in TEXT_FIELDS else structure_or_text(cell)
+    check_value(value, depth=1)
+    return value
+
+
+def _metadata(fields: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    metadata = _object(fields, "metadata")
+    for column, value in others.items():
+        _add(metadata, column.removeprefix("metadata."), value)
+    for field in ("case_id", "expect"):
+        if field in fields:
+            _add(metadata, field, fields[field])
+    if "case_id" in metadata:
+        metadata["case_id"] = _name(metadata["case_id"], "case_id")
+    columns = [(field, value) for field, value in fields.items() if field in EXPECTATIONS]
+    if columns or isinstance(metadata.get("expect"), dict):
+        metadata["expect"] = _expectations([*_object(metadata, "expect").items(), *columns])
+    return metadata
+
+
+def _expectations(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keys that we do not know may be the script's own, and pass unchanged."""
+    expect: dict[str, Any] = {}
+    for key, value in pairs:
+        if snake_case(key) not in EXPECTATIONS:
+            expect[key] = value
+        elif value is not None:
+            _add(expect, snake_case(key), expectation_of(snake_case(key), value))
+    return expect
+
+
+def _object(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    """A copy, since YAML aliases share one object between rows."""
+    value = holder.get(key)
+    if not isinstance(value, dict | None):
+        raise ValueError(f'`{key}` must hold named values, as in {{"name": "value"}}.')
+    return dict(value or {})
+
+
+def _add(holder: dict[str, Any], key: str, value: Any) -> None:
+    if holder.setdefault(key, value) != value:
+        raise ValueError(f"`{key}` is given twice, with different values. Keep one.")
+
+
+def _name(value: Any, field: str) -> str | None:
+    if isinstance(value, bool | list | dict):
+        raise ValueError(f"`{field}` must be text or a number. Put it in quotes.")
+    return None if value is None else str(value).strip() or None
+
+
+def expectation_of(name: str, value: Any) -> Any:
+    """An expectation as people type it: `search, book` is a list of two, and `0,25` is a number."""
+    kind = EXPECTATIONS[name]
+    if kind is list:
+        return _names(name, value)
+    if kind in (int, float):
+        return _number(name, value, whole=kind is int)
+    if kind is dict and not isinstance(value, dict):
+        raise ValueError(f"`{name}` must be a JSON object, with double quotes, and is {_shown(value)}.")
+    return value
+
+
+def _names(name: str, value: Any) -> list[str]:
+    if isinstance(value, str) and not value.lstrip().startswith("["):
+        parts = (BETWEEN_WORDS if name == "keywords" else BETWEEN_TOOLS).split(value)
+        value = [part.strip() for part in parts if part.strip()]
+    elif type(value) in (int, float):
+        value = [value]
+    if not isinstance(value, list) or any(type(one) not in (str, int, float) for one in value):
+        raise ValueError(f'`{name}` must be a list, as in `a, b` or `["a", "b"]`, and is {_shown(value)}.')
+    names = [str(one) for one in value]
+    if name != "keywords" and any(one.isdigit() for one in names):
+        raise ValueError(f"`{name}` takes tool names, and is {_shown(value)}. Rename a column of your own.")
+    return names
+
+
+def _number(name: str, value: Any, whole: bool) -> float:
+    text = unicodedata.normalize("NFKC", str(value)).strip()
+    grouped = MAY_BE_THOUSANDS.fullmatch(text)
+    if isinstance(value, str) and grouped and (whole or grouped[1] == ","):
+        raise ValueError(
+            f"`{name}` is {text}, where `{grouped[1]}` may mark thousands or decimals. "
+            f"Write {text.replace(grouped[1], '')} or {float(text.replace(',', '.')):g}."
+        )
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf or (whole and not number.is_integer()):
+        raise ValueError(
+            f"`{name}` must be a {'whole ' if whole else ''}number, 0 or more, with no unit, "
+            f"and is {_shown(value)}. Leave it blank for no limit."
+        )
+    return int(number) if whole else number
+
+
+def _shown(value: Any) -> str:
+    return repr(value)[:60]

@@ -9,9 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_eval_action.datasets.expectation_cells import expectation_of
-from agent_eval_action.datasets.items import ITEM_FIELDS, JSON_COLUMNS, Item, cell_value
-from agent_eval_action.datasets.tables import (
+from agent_eval_action.datasets.files import (
+    ITEM_FIELDS,
+    JSON_COLUMNS,
+    DatasetItem,
+    cell_value,
+    expectation_of,
+)
+from agent_eval_action.datasets.rows import (
     LINES_SUFFIXES,
     SPREADSHEET_SUFFIXES,
     YAML_SUFFIXES,
@@ -31,7 +36,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
         raise UserError(f"{path} exists. Name another file, or replace it with --force.")
 
 
-def write_dataset(items: list[Item], path: Path) -> None:
+def write_dataset(items: list[DatasetItem], path: Path) -> None:
     suffix = path.suffix.lower()
     rows = [{key: value for key, value in item.items() if _is_stated(key, value)} for item in items]
     if suffix in SPREADSHEET_SUFFIXES:
@@ -63,7 +68,7 @@ def _json(value: Any, indent: int | None = None) -> str:
     return text if _is_composed(text) else json.dumps(value, indent=indent)
 
 
-def _spreadsheet(rows: list[Item], separator: str) -> str:
+def _spreadsheet(rows: list[DatasetItem], separator: str) -> str:
     cells = [_cells(row) for row in rows]
     used = {*ITEM_FIELDS[:3], *(column for row in cells for column in row)}
     out = io.StringIO()
@@ -73,7 +78,7 @@ def _spreadsheet(rows: list[Item], separator: str) -> str:
     return out.getvalue()
 
 
-def _cells(row: Item) -> dict[str, str]:
+def _cells(row: DatasetItem) -> dict[str, str]:
     cells: dict[str, str] = {}
     for column, field in JSON_COLUMNS.items():
         if field in row:

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from agent_eval_action.datasets.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP
-from agent_eval_action.datasets.names import snake_case
+from agent_eval_action.datasets.values import MAX_BYTES, MAX_DEPTH, TOO_DEEP
 from agent_eval_action.errors import UserError
+from agent_eval_action.text import snake_case
 
 MAX_ALIASED_VALUES = 5_000_000
 WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

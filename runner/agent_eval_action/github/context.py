@@ -11,7 +11,7 @@ from uuid import uuid4
 import msgspec
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.github.payloads import Event
+from agent_eval_action.github.payloads import WorkflowEvent
 
 
 def variable(name: str) -> str:
@@ -26,7 +26,7 @@ class Context:
     server_url: str
     run_id: int
     attempt: int
-    event: Event
+    event: WorkflowEvent
 
     @classmethod
     def read(cls, token: str) -> "Context":
@@ -80,11 +80,11 @@ class Context:
         return {f"langfuse.{name}": value for name, value in values.items() if value}
 
 
-def _read_event() -> Event:
+def _read_event() -> WorkflowEvent:
     if not (path := variable("GITHUB_EVENT_PATH")):
-        return Event()
+        return WorkflowEvent()
     try:
-        return msgspec.json.decode(Path(path).read_bytes(), type=Event)
+        return msgspec.json.decode(Path(path).read_bytes(), type=WorkflowEvent)
     except msgspec.DecodeError as error:
         raise UserError(f"GITHUB_EVENT_PATH names {path}, which is not a GitHub event ({error}).") from None
 

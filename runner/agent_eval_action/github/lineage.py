@@ -15,7 +15,7 @@ MAX_PAGES = 10  # of commits, and of closed pull requests
 
 
 @dataclass(frozen=True)
-class Candidate:
+class BranchArtifact:
     """An artifact that GitHub's own records tie to a commit of the branch."""
 
     artifact: Artifact
@@ -48,7 +48,7 @@ def _tested_commit(run: Run) -> str | None:
 
 def walk(
     api: Api, artifacts: list[Artifact], branch: str, start: str
-) -> Iterator[tuple[Commit, list[Candidate]]]:
+) -> Iterator[tuple[Commit, list[BranchArtifact]]]:
     """Each commit from `start` back, with its runs: those on the branch, then its pull request's."""
     heads: dict[str | None, list[tuple[Artifact, str]]] = {}
     for artifact in artifacts:
@@ -65,13 +65,13 @@ def walk(
     merges = Merges(api)
     for commit in _ancestors(api, start, oldest=artifacts[-1]):
         found = [
-            Candidate(artifact, commit, None)
+            BranchArtifact(artifact, commit, None)
             for artifact, name in heads.get(commit.sha, [])
             if name in trunks or name.startswith(queues)
         ]
         if has_other_branches and (pull := merges.merged_as(commit)):
             found += [
-                Candidate(artifact, commit, pull.number)
+                BranchArtifact(artifact, commit, pull.number)
                 for artifact, name in heads.get(pull.head.sha, [])
                 if name == pull.head.ref
             ]

@@ -50,7 +50,7 @@ class Commit(Struct):
     parents: list[Sha]
 
 
-class Comparison(Struct):
+class CommitComparison(Struct):
     merge_base_commit: Sha
 
 
@@ -87,7 +87,7 @@ class WorkflowRun(Struct):
     run_attempt: int = 1
 
 
-class Event(Struct):
+class WorkflowEvent(Struct):
     repository: Repository = field(default_factory=Repository)
     number: int | None = None
     pull_request: PullRequest | None = None

@@ -11,6 +11,7 @@ from github import Auth, Github, GithubException
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context
+from agent_eval_action.retries import TryAgain, retry_after_s, with_retries
 
 T = TypeVar("T")
 
@@ -50,21 +51,25 @@ class Api:
 
     def attempt(self, work: Callable[[], T], permission: str) -> T:
         """Do `work`, again if GitHub is busy or down. It must be safe to repeat."""
-        for number in count(1):
+
+        def once() -> T:
             try:
                 return work()
             except GithubException as error:
-                status, wait_s = error.status, _wait_s(error, number)
-                problem = _describe(error, wait_s, permission)
+                wait_s = _asked_wait_s(error)
+                failure = GitHubError(_describe(error, wait_s, permission), error.status)
+                raise (TryAgain(failure, wait_s) if wait_s or error.status >= 500 else failure) from None
             except requests.RequestException as error:
                 # Its text may hold a signed download address.
-                status, wait_s = None, _backoff_s(number)
-                problem = f"GitHub could not be reached ({type(error).__name__})."
-            if wait_s is None or number == ATTEMPTS or self._waited_s + wait_s > MAX_WAIT_S:
-                break
-            self._waited_s += wait_s
-            time.sleep(wait_s)
-        raise GitHubError(problem, status)
+                raise TryAgain(
+                    GitHubError(f"GitHub could not be reached ({type(error).__name__}).")
+                ) from None
+
+        return with_retries(once, ATTEMPTS, lambda wait_s: self._waited_s + wait_s <= MAX_WAIT_S, self._sleep)
+
+    def _sleep(self, wait_s: float) -> None:
+        self._waited_s += wait_s
+        time.sleep(wait_s)
 
     def get(self, path: str, shape: type[T], permission: str) -> T:
         return _convert(self._get(path, permission, {})[1], shape)
@@ -113,25 +118,21 @@ def _convert(answer: Any, shape: type[T]) -> T:
         raise GitHubError(f"GitHub's answer was not what its API promises ({error}).") from None
 
 
-def _backoff_s(attempt: int) -> float:
-    return 2.0 ** (attempt - 2)
-
-
-def _wait_s(error: GithubException, attempt: int) -> float | None:
-    """How long GitHub's rules say to wait, or None where waiting would not help."""
+def _asked_wait_s(error: GithubException) -> float:
+    """How long GitHub's rules say to wait. 0 if they name no wait."""
     headers = error.headers or {}
-    if headers.get("retry-after", "").isdecimal():
-        return float(headers["retry-after"])
+    if "retry-after" in headers:
+        return retry_after_s(headers) or 1
     if error.status in (403, 429):
         if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
             return max(float(headers["x-ratelimit-reset"]) - time.time(), 1)
         if error.status == 429 or "rate limit" in str(error.data).lower():
             return 60
-    return _backoff_s(attempt) if error.status >= 500 else None
+    return 0
 
 
-def _describe(error: GithubException, wait_s: float | None, permission: str) -> str:
-    if error.status in (403, 429) and wait_s is not None:
+def _describe(error: GithubException, wait_s: float, permission: str) -> str:
+    if error.status in (403, 429) and wait_s:
         return f"GitHub is rate limiting this token (HTTP {error.status}) and asked for {wait_s:.0f} s more."
     if error.status == 403:
         return f"GitHub refused the token (HTTP 403). Add `{permission}` to the job's `permissions`."

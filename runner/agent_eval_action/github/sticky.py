@@ -28,7 +28,7 @@ class Stamp:
 
 
 @dataclass
-class Posted:
+class OwnComment:
     comment: IssueComment
     key: str
     stamp: Stamp
@@ -50,7 +50,7 @@ class StickyComment:
     def _write(self, body: str, stamp: Stamp) -> bool:
         posted = self._posted()
         if not any(one.key == self._key for one in posted):
-            created = Posted(self._issue.create_comment(body), self._key, stamp)
+            created = OwnComment(self._issue.create_comment(body), self._key, stamp)
             # Another job may have posted in the same moment.
             posted = [created, *(one for one in self._posted() if one.comment.id != created.comment.id)]
         own = sorted((one for one in posted if one.key == self._key), key=lambda one: one.comment.id)
@@ -63,15 +63,15 @@ class StickyComment:
                 spare.comment.delete()
         return not newer
 
-    def _posted(self) -> list[Posted]:
+    def _posted(self) -> list[OwnComment]:
         marker = re.compile(MARKER.format(r"([\w-]+)", r"(\d{1,20})", r"(\d{1,9})", r"(\w*)", r"(\w+)"))
         return [
-            Posted(comment, match[1], Stamp(int(match[2]), int(match[3]), match[4], match[5] == "True"))
+            OwnComment(comment, match[1], Stamp(int(match[2]), int(match[3]), match[4], match[5] == "True"))
             for comment in self._issue.get_comments()
             if (match := marker.match(comment.body or "")) and self._is_ours(comment)
         ]
 
-    def _is_mended_mistake(self, other: Posted, ours: Stamp) -> bool:
+    def _is_mended_mistake(self, other: OwnComment, ours: Stamp) -> bool:
         """Mending a mistyped path changes the key, which would leave the error's comment for good."""
         earlier_push = other.stamp.run_id < ours.run_id and other.stamp.head != ours.head
         return earlier_push and not other.stamp.has_cases and are_siblings(other.key, self._key)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from agent_eval_action.git import fetch_commit, git
 from agent_eval_action.github.context import Context, annotate, variable
-from agent_eval_action.github.payloads import Comparison
+from agent_eval_action.github.payloads import CommitComparison
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _merge_base(context: Context, base: str, head: str) -> str | None:
 
     try:
         path = f"/compare/{quote(base)}...{head}"
-        return Api(context).get(path, Comparison, "contents: read").merge_base_commit.sha
+        return Api(context).get(path, CommitComparison, "contents: read").merge_base_commit.sha
     except GitHubError as error:
         annotate("warning", f"Could not find where this branch began, so the base is {base}. {error}")
         return None

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from agent_eval_action.kit import charts, frames, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import bullets, left_out, note, paragraph, table, tag
-from agent_eval_action.kit.spending import Bill
+from agent_eval_action.kit.spending import RunCost
 from agent_eval_action.model.runs import USAGE_METRICS, as_text
 from agent_eval_action.reports import numbers
 from agent_eval_action.reports.tables import LABELS
@@ -17,7 +17,7 @@ from agent_eval_action.text import shortened
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
 
 
-def overview(bills: Sequence[Bill]) -> Section:
+def overview(bills: Sequence[RunCost]) -> Section:
     """Quality, cost and latency of each run."""
     score = bills[0].score if bills else None
     rows = [
@@ -57,7 +57,7 @@ def overview(bills: Sequence[Bill]) -> Section:
     )
 
 
-def trade_offs(bills: Sequence[Bill]) -> Section:
+def trade_offs(bills: Sequence[RunCost]) -> Section:
     """Quality against cost and against latency, a point for each run."""
     score = bills[0].score if bills else None
     rated = [bill for bill in bills if bill.mean(score) is not None]
@@ -88,7 +88,7 @@ def trade_offs(bills: Sequence[Bill]) -> Section:
     return Section(figure, bullets(missing, "quiet"), title="Quality against cost and latency")
 
 
-def breakdown(bills: Sequence[Bill], metric: str) -> Section:
+def breakdown(bills: Sequence[RunCost], metric: str) -> Section:
     """The mean `cost_usd` or `latency_s` of a case by step, model and token kind."""
     parts = {number: found for number, bill in enumerate(bills) if (found := bill.parts(metric))}
     if not parts:
@@ -133,7 +133,7 @@ def change(
     """The difference between the first two runs, on the cases that they share."""
     if len(runs) < 2:
         return Section()
-    blocks: list[Block] = []
+    blocks: list[Content] = []
     for one in compare(runs[0], runs[1], config=config).summary.experiments:
         for metric, parts in (("cost_usd", one.explanation.cost), ("latency_s", one.explanation.latency)):
             if parts and experiment in (None, one.name):
@@ -143,9 +143,9 @@ def change(
     return Section(*blocks, title=f"From {runs[1].label} to {runs[0].label}")
 
 
-def outliers(bills: Sequence[Bill], limit: int = 10) -> Section:
+def outliers(bills: Sequence[RunCost], limit: int = 10) -> Section:
     """The first run's dearest and slowest cases."""
-    blocks: list[Block] = []
+    blocks: list[Content] = []
     for bill in bills[:1]:
         means = frames.case_means(bill.experiment)
         shown = [name for name in (bill.score, *USAGE_METRICS) if name and name in means]

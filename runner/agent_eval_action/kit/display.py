@@ -7,16 +7,17 @@ from pathlib import Path
 from markupsafe import Markup
 
 from agent_eval_action.kit.charts import Chart
-from agent_eval_action.kit.markup import printable, tag
+from agent_eval_action.kit.markup import tag
+from agent_eval_action.text import printable
 
 STYLE = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
-Block = Markup | Chart | None
+Content = Markup | Chart | None
 
 
 class Section:
     """Leave it as the last line of a cell to show it. With no content it shows nothing, not even a title."""
 
-    def __init__(self, *blocks: Block, title: str = "") -> None:
+    def __init__(self, *blocks: Content, title: str = "") -> None:
         self.blocks = [block for block in blocks if block]
         if title and self.blocks:
             self.blocks.insert(0, tag("h2", title))
@@ -40,7 +41,7 @@ class Section:
                 *(text for text in group if isinstance(text, Markup)),
                 style=classes,
             )
-            yield {"text/html": printable(str(html))}
+            yield {"text/html": printable(str(html), stand_in="\ufffd")}
 
     def _ipython_display_(self) -> None:
         from IPython.display import publish_display_data

@@ -8,13 +8,6 @@ from markupsafe import Markup, escape
 from agent_eval_action.reports import numbers
 
 NOTHING = Markup()
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
-# Controls and surrogates are not valid in SVG, and bidirectional overrides would reorder our own words.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODES.sub("", text))
 
 
 def tag(name: str, *content: str, style: str = "") -> Markup:

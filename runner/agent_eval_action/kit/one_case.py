@@ -10,7 +10,7 @@ from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.case_cards import diff_table, score_cell
-from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import (
     badge,
@@ -156,7 +156,7 @@ def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
     ranked = _by_turn(found)
     shown = ranked[:limit]
     longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
-    blocks: list[Block] = []
+    blocks: list[Content] = []
     for _, appearance, label, trial in shown:
         blocks += [
             tag("h3", label, style="experiment")

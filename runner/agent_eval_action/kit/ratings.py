@@ -9,14 +9,14 @@ from statistics import fmean
 
 import pandas as pd
 
-from agent_eval_action.datasets.names import snake_case
-from agent_eval_action.datasets.tables import placed_rows
+from agent_eval_action.datasets.rows import placed_rows
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.model.runs import Experiment, as_text
+from agent_eval_action.text import snake_case
 
 Answer = tuple[str, int]  # case and trial
-Given = dict[Answer, list[float | str]]  # several raters may rate one answer
+RatingsByAnswer = dict[Answer, list[float | str]]  # several raters may rate one answer
 ID_COLUMNS = ("id", "case", "case_id")
 TRUTHS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 BLANKS = ("", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null")
@@ -82,8 +82,8 @@ def load_ratings(
     return Ratings(list(sides), table, numeric, [answer[0] for answer in rated if answer not in texts])
 
 
-def _scores_in(experiment: Experiment) -> dict[str, Given]:
-    scores: dict[str, Given] = defaultdict(lambda: defaultdict(list))
+def _scores_in(experiment: Experiment) -> dict[str, RatingsByAnswer]:
+    scores: dict[str, RatingsByAnswer] = defaultdict(lambda: defaultdict(list))
     for case in experiment.cases.values():
         for trial in case.trials:
             for score in trial.scores:
@@ -92,7 +92,9 @@ def _scores_in(experiment: Experiment) -> dict[str, Given]:
     return scores
 
 
-def _choose(first: str, second: str | None, sources: dict[str, dict[str, Given]]) -> dict[str, Given]:
+def _choose(
+    first: str, second: str | None, sources: dict[str, dict[str, RatingsByAnswer]]
+) -> dict[str, RatingsByAnswer]:
     here, one = _pick(first, sources)
     if not second:
         return {first: one}
@@ -104,9 +106,9 @@ def _choose(first: str, second: str | None, sources: dict[str, dict[str, Given]]
     return {f"{first} ({here})": one, f"{second} ({there})": other}
 
 
-def read_labels(path: Path, expected: Sequence[str] = ()) -> dict[str, Given]:
+def read_labels(path: Path, expected: Sequence[str] = ()) -> dict[str, RatingsByAnswer]:
     """Each column's labels. Without a `trial` column, they rate the first trial of their case."""
-    columns: dict[str, Given] = defaultdict(lambda: defaultdict(list))
+    columns: dict[str, RatingsByAnswer] = defaultdict(lambda: defaultdict(list))
     for place, row in placed_rows(path, [*ID_COLUMNS, *map(snake_case, filter(None, expected))]):
         cells = {snake_case(name): as_text(value).strip() for name, value in row.items()}
         case = next(filter(None, [cells.pop(name, "") for name in ID_COLUMNS]), None)
@@ -128,7 +130,7 @@ def _rating(value: float | str) -> float | str:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
 
 
-def _pick(name: str, sources: dict[str, dict[str, Given]]) -> tuple[str, Given]:
+def _pick(name: str, sources: dict[str, dict[str, RatingsByAnswer]]) -> tuple[str, RatingsByAnswer]:
     for source, scores in sources.items():
         if given := scores.get(name) or scores.get(snake_case(name)):
             return source, given
@@ -136,7 +138,7 @@ def _pick(name: str, sources: dict[str, dict[str, Given]]) -> tuple[str, Given]:
     raise UserError(f"No score or label is named `{name}`. {suggest(name, known)}")
 
 
-def _are_numbers(sides: dict[str, Given]) -> bool:
+def _are_numbers(sides: dict[str, RatingsByAnswer]) -> bool:
     """Numbers and categories cannot be compared, except for words such as "pass" that stand for 1 and 0."""
     ratings = [
         (name, case, value)

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from agent_eval_action.kit import plots
 from agent_eval_action.kit.case_cards import case_cards, crash_cards
-from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.loading import LoadedRun
 from agent_eval_action.kit.markup import (
     badge,
@@ -43,7 +43,7 @@ def verdict(summary: Summary) -> Section:
 def metrics(summary: Summary) -> Section:
     """Every metric beside its baseline, and the changes with their intervals."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Block]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
         yield metrics_table(experiment)
         yield plots.deltas(experiment)
         yield bullets([*wording.categories(experiment), *wording.small_print(experiment)])
@@ -55,7 +55,7 @@ def metrics(summary: Summary) -> Section:
 def explanation(summary: Summary) -> Section:
     """The behaviour that explains the change, and where added money and time went."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Block]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
         found = experiment.explanation
         yield bullets(map(wording.sentence, found.findings))
         if experiment.newly_failing and not found.findings:
@@ -74,7 +74,7 @@ def explanation(summary: Summary) -> Section:
 def cases(summary: Summary, limit: int = 20) -> Section:
     """Crashes, then the worst cases, with the first `limit` of them side by side."""
 
-    def blocks(experiment: ExperimentSummary) -> list[Block]:
+    def blocks(experiment: ExperimentSummary) -> list[Content]:
         is_withheld = experiment.rows and not summary.case_text
         withheld = note("Case text was withheld from this run." if is_withheld else "")
         return [withheld, crash_cards(experiment), case_cards(experiment, limit)]
@@ -94,7 +94,7 @@ def groups(summary: Summary) -> Section:
 def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None = None) -> Section:
     """Each metric that varies, over the cases that did not crash."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Block]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
         own = run.record.experiments.get(experiment.name)
         if own is None or len(own.cases) < 2:
             return
@@ -152,8 +152,10 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
     )
 
 
-def _section(title: str, summary: Summary, blocks: Callable[[ExperimentSummary], Iterable[Block]]) -> Section:
-    found: list[Block] = []
+def _section(
+    title: str, summary: Summary, blocks: Callable[[ExperimentSummary], Iterable[Content]]
+) -> Section:
+    found: list[Content] = []
     for experiment in wording.worst_first(summary):
         if own := [block for block in blocks(experiment) if block]:
             heading = tag("h3", experiment.name, style="experiment") if len(summary.experiments) > 1 else None

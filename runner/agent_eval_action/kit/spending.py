@@ -13,7 +13,7 @@ from agent_eval_action.model.summary import ExperimentSummary
 
 
 @dataclass
-class Bill:
+class RunCost:
     """One experiment of one run."""
 
     label: str
@@ -53,7 +53,7 @@ def bills(
     experiment: str | None = None,
     *,
     config: Reference | None = None,
-) -> list[Bill]:
+) -> list[RunCost]:
     """A bill for each experiment of each run, or for the named one."""
     found = []
     for run in runs:
@@ -64,7 +64,7 @@ def bills(
                 label = (
                     run.label if alone else summary.name if len(runs) == 1 else f"{run.label}: {summary.name}"
                 )
-                found.append(Bill(label, run.record.experiments[summary.name], summary, score))
+                found.append(RunCost(label, run.record.experiments[summary.name], summary, score))
     scores = [name for bill in found for name, m in bill.summary.metrics.items() if m.kind != "usage"]
     if score and score not in scores:
         raise UserError(f"No run has a numeric score `{score}`. {suggest(score, set(scores))}")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.charts import chart
-from agent_eval_action.kit.display import Block, Section
+from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.history import History, Point
 from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragraph, sentence, table, tag
 from agent_eval_action.kit.report import metrics_table
@@ -35,7 +35,7 @@ def latest(history: History) -> Section:
 
 def over_time(history: History) -> Section:
     """Each metric run by run, with shifts and breaches marked."""
-    blocks: list[Block] = []
+    blocks: list[Content] = []
     experiments = _experiments(history)
     for name, series in experiments.items():
         known = [

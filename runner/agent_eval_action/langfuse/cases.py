@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_eval_action.datasets.json_values import structure_or_text
-from agent_eval_action.langfuse.client import Row
+from agent_eval_action.datasets.case_ids import stated_id
+from agent_eval_action.datasets.values import structure_or_text
+from agent_eval_action.langfuse.client import ApiRow
 from agent_eval_action.model.runs import Case, Experiment, Run, Trial, as_text, digest
 from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
 from agent_eval_action.scoring.steps.content import parsed
@@ -15,9 +16,9 @@ from agent_eval_action.scoring.steps.content import parsed
 MEDIA_REFERENCE = "@@@langfuseMedia:"
 
 
-def cases_of(items: list[tuple[Row, Trial]]) -> dict[str, Case]:
+def cases_of(items: list[tuple[ApiRow, Trial]]) -> dict[str, Case]:
     """Repeats of an item, and runs that the server merged under one name, are trials of one case."""
-    repeats: dict[str, list[tuple[Row, Trial]]] = defaultdict(list)
+    repeats: dict[str, list[tuple[ApiRow, Trial]]] = defaultdict(list)
     for item, trial in items:
         repeats[_stated_id(item) or item["experimentItemId"]].append((item, trial))
     cases: dict[str, Case] = {}
@@ -40,15 +41,15 @@ def cases_of(items: list[tuple[Row, Trial]]) -> dict[str, Case]:
     return cases
 
 
-def match_to(run: Run, like: Run) -> None:
+def match_to(run: Run, local: Run) -> None:
     """Restore, from a local run, what Langfuse is never told.
 
     The SDK sends no id for a local item, so such cases take the id of the one case with their input.
     A case whose stored text agrees, masks and all, has not been edited.
     Scores that our checks and judges wrote back are marked as theirs, so that they can be made again.
     """
-    for theirs in like.experiments.values():
-        if own := run.counterpart(theirs, like):
+    for theirs in local.experiments.values():
+        if own := run.counterpart(theirs, local):
             _adopt_ids(own, theirs)
             _adopt_digests(own, theirs)
             _adopt_sources(own, theirs)
@@ -85,16 +86,17 @@ def _adopt_sources(own: Experiment, theirs: Experiment) -> None:
                 score.source = sources.get(score.name, score.source)
 
 
-def _stated_id(item: Row) -> str:
-    in_metadata = as_text((item.get("experimentItemMetadata") or {}).get("case_id"))
-    return in_metadata or (item["experimentItemId"] if item.get("experimentDatasetId") else "")
+def _stated_id(item: ApiRow) -> str:
+    """Outside a Langfuse dataset, an item's id is only a hash that the SDK made."""
+    item_id = item["experimentItemId"] if item.get("experimentDatasetId") else None
+    return stated_id(item.get("experimentItemMetadata"), item_id)
 
 
 def _value(raw: str | None) -> Any:
     return structure_or_text(raw) if raw else None
 
 
-def _is_exact(item: Row) -> bool:
+def _is_exact(item: ApiRow) -> bool:
     """Whether the raw text tells which JSON values the script had."""
     raw_input, raw_expected = item.get("input"), item.get("expectedOutput")
     if not raw_input:
@@ -111,7 +113,7 @@ def _is_ambiguous(raw: str) -> bool:
     return not isinstance(parsed(raw), str | list | dict) or MEDIA_REFERENCE in raw
 
 
-def _metadata(item: Row) -> dict[str, Any]:
+def _metadata(item: ApiRow) -> dict[str, Any]:
     """The server turns values into text and nested keys into dotted ones."""
     metadata: dict[str, Any] = {}
     expect: dict[str, Any] = {}

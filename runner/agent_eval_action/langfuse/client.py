@@ -10,31 +10,34 @@ import httpx
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse.address import CLOUD_URL, base_url
+from agent_eval_action.retries import TryAgain, retry_after_s, with_retries
 
 KEY_VARIABLES = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 ATTEMPTS = 5
-FIRST_WAIT_S = 0.5
 MAX_WAIT_S = 120  # Cloud's windows are a minute long, apart from quotas that last hours
 TIMEOUT = httpx.Timeout(90, connect=10)  # a page of observations may take 45 s
 MAX_ROWS = 1_000_000
 V4_ONLY = ("experiments", "experiment-items", "v2/observations", "v3/scores")
 
-Row = dict[str, Any]
+ApiRow = dict[str, Any]
 
 
 class NotFound(UserError):
     pass
 
 
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+def _sleep(wait_s: float) -> None:
+    if wait_s > 5:
+        print(f"Langfuse asks to wait {wait_s:g} s before the next request.", file=sys.stderr)
+    time.sleep(wait_s)
 
 
 class Client:
-    """Every request that it makes is safe to repeat: reads, and writes by a fixed id."""
+    """Failed requests are repeated. That is safe, as each is a read or a write to a fixed id."""
 
     def __init__(self) -> None:
-        if missing := [name for name in KEY_VARIABLES if not _variable(name)]:
+        public_key, secret_key = keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
+        if missing := [name for name, key in zip(KEY_VARIABLES, keys, strict=True) if not key]:
             raise UserError(f"This needs Langfuse. Set {' and '.join(missing)}, from the project's settings.")
         self.base_url = base_url(os.environ).rstrip("/")
         try:
@@ -43,7 +46,6 @@ class Client:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise UserError(f"LANGFUSE_BASE_URL is `{self.base_url}`. Write it like {CLOUD_URL}.")
-        public_key, secret_key = map(_variable, KEY_VARIABLES)
         self._http = httpx.Client(base_url=address, auth=(public_key, secret_key), timeout=TIMEOUT)
 
     def __enter__(self) -> Self:
@@ -52,10 +54,10 @@ class Client:
     def __exit__(self, *error: object) -> None:
         self._http.close()
 
-    def post(self, path: str, body: Row) -> Row:
+    def post(self, path: str, body: ApiRow) -> ApiRow:
         return self._request("POST", path, json=body)
 
-    def rows(self, path: str, **query: str | int | float) -> Iterator[Row]:
+    def rows(self, path: str, **query: str | int | float) -> Iterator[ApiRow]:
         """Every row of a list, whether it pages by cursor or by number. A page may be empty in the middle."""
         cursors: set[str] = set()
         count = 0
@@ -79,10 +81,20 @@ class Client:
             f"Langfuse has more than {MAX_ROWS:,} rows in /{path}, which is the limit. Ask for less."
         )
 
-    def _request(self, method: str, path: str, **content: Any) -> Row:
-        response = self._send(method, path, **content)
-        if not response.is_success:
-            raise self._refusal(path, response)
+    def _request(self, method: str, path: str, **content: Any) -> ApiRow:
+        def send() -> httpx.Response:
+            try:
+                response = self._http.request(method, path, **content)
+            except httpx.RequestError as error:
+                problem = f"Could not reach Langfuse at {self.base_url} ({type(error).__name__}: {error})."
+                raise TryAgain(UserError(f"{problem} Check LANGFUSE_BASE_URL and the network.")) from None
+            if response.status_code in (408, 429) or response.is_server_error:
+                raise TryAgain(self._refusal(path, response), retry_after_s(response.headers))
+            if not response.is_success:
+                raise self._refusal(path, response)
+            return response
+
+        response = with_retries(send, ATTEMPTS, lambda wait_s: wait_s <= MAX_WAIT_S, _sleep)
         try:
             reply = response.json()
         except ValueError:
@@ -90,29 +102,6 @@ class Client:
         if not isinstance(reply, dict):
             raise self._not_langfuse(path)
         return reply
-
-    def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
-        attempt = 0
-        while True:
-            wait_s = FIRST_WAIT_S * 2**attempt
-            attempt += 1
-            try:
-                response = self._http.request(method, path, **content)
-            except httpx.RequestError as error:
-                if attempt == ATTEMPTS:
-                    raise UserError(
-                        f"Could not reach Langfuse at {self.base_url} ({type(error).__name__}: {error}). "
-                        "Check LANGFUSE_BASE_URL and the network."
-                    ) from None
-            else:
-                if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                    wait_s = int(asked)
-                is_passing = response.status_code in (408, 429) or response.is_server_error
-                if not is_passing or attempt == ATTEMPTS or wait_s > MAX_WAIT_S:
-                    return response
-                if wait_s > 5:
-                    print(f"Langfuse asks to wait {wait_s:g} s before the next request.", file=sys.stderr)
-            time.sleep(wait_s)
 
     def _refusal(self, path: str, response: httpx.Response) -> UserError:
         status, said = response.status_code, " ".join(response.text[:400].split())
@@ -129,7 +118,7 @@ class Client:
         if response.is_redirect:
             return self._not_langfuse(path)
         if status == 429:
-            wait = f" in {asked} s" if (asked := response.headers.get("Retry-After")) else " later"
+            wait = f" in {asked:.0f} s" if (asked := retry_after_s(response.headers)) else " later"
             return UserError(f"Langfuse's rate limit for /{path} is used up. Try again{wait}.")
         advice = " Try again later." if response.is_server_error else ""
         kind = NotFound if status == 404 else UserError

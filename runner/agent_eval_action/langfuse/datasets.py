@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from agent_eval_action.datasets.items import Item, case_id
+from agent_eval_action.datasets.files import DatasetItem, id_of
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.langfuse.client import Client, NotFound, Row
+from agent_eval_action.langfuse.client import ApiRow, Client, NotFound
 from agent_eval_action.model.runs import digest
 from agent_eval_action.scoring.graders.matching import same
 from agent_eval_action.scoring.steps.content import parsed
@@ -17,7 +17,7 @@ API_FIELDS = {"input": "input", "expected_output": "expectedOutput", "metadata":
 
 
 @dataclass
-class Pushed:
+class PushOutcome:
     """Case ids, by what happened to them."""
 
     added: list[str] = field(default_factory=list)
@@ -27,7 +27,7 @@ class Pushed:
     altered: list[str] = field(default_factory=list)  # the server stored something other than we sent
 
 
-def pull(client: Client, name: str, version: str | None = None) -> list[Item]:
+def pull(client: Client, name: str, version: str | None = None) -> list[DatasetItem]:
     """The active items, oldest first."""
     try:
         return [_item(row) for row in _rows(client, name, version)]
@@ -36,18 +36,20 @@ def pull(client: Client, name: str, version: str | None = None) -> list[Item]:
         raise NotFound(f"Langfuse has no dataset `{name}`. {suggest(name, names)}") from None
 
 
-def push(client: Client, name: str, items: list[Item], *, prune: bool = False, update: bool = True) -> Pushed:
+def push(
+    client: Client, name: str, items: list[DatasetItem], *, prune: bool = False, update: bool = True
+) -> PushOutcome:
     """Make the dataset hold these cases. Only what differs is sent, so a cut push can be repeated."""
     stored = defaultdict(list)
     try:
         for row in _rows(client, name):
-            stored[case_id(_item(row))].append(row)
+            stored[id_of(_item(row))].append(row)
     except NotFound:
         client.post("v2/datasets", {"name": name})
-    pushed = Pushed()
+    pushed = PushOutcome()
     seen: Counter[str] = Counter()
     for item in items:
-        case = case_id(item)
+        case = id_of(item)
         old = stored[case].pop(0) if stored[case] else None
         seen[case] += 1
         if old and (not update or _same_case(_item(old), item)):
@@ -68,24 +70,24 @@ def push(client: Client, name: str, items: list[Item], *, prune: bool = False, u
     return pushed
 
 
-def _rows(client: Client, name: str, version: str | None = None) -> list[Row]:
+def _rows(client: Client, name: str, version: str | None = None) -> list[ApiRow]:
     pinned = {"version": version} if version else {}
     return list(client.rows("dataset-items", datasetName=name, limit=100, **pinned))[::-1]
 
 
-def _write(client: Client, case: str, body: Row) -> Row:
+def _write(client: Client, case: str, body: ApiRow) -> ApiRow:
     try:
         return client.post("dataset-items", body)
     except UserError as error:
         raise UserError(f"Stopped at case `{case}`; earlier cases are stored. {error}") from None
 
 
-def _item(row: Row) -> Item:
+def _item(row: ApiRow) -> DatasetItem:
     metadata = row.get("metadata")
     if not isinstance(metadata, dict):
         metadata = {} if metadata is None else {"value": metadata}
     item = {"id": row["id"], "input": row["input"], "expected_output": row["expectedOutput"]}
-    case = case_id({**item, "metadata": metadata})
+    case = id_of({**item, "metadata": metadata})
     return {
         **item,
         "id": None if case == digest(row["input"]) else case,
@@ -97,17 +99,17 @@ def _without_case_id(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key != "case_id"}
 
 
-def _same_case(stored: Item, item: Item) -> bool:
+def _same_case(stored: DatasetItem, item: DatasetItem) -> bool:
     item = {**item, "metadata": _without_case_id(item["metadata"])}
     return all(same(stored[key], item[key]) for key in API_FIELDS)
 
 
-def _content(item: Item, old: Row | None) -> Row:
+def _content(item: DatasetItem, old: ApiRow | None) -> ApiRow:
     content = {key: _protected(item[own]) for own, key in API_FIELDS.items()}
     if old and item["expected_output"] is None:
         content["expectedOutput"] = ""  # null may leave the stored value; empty text clears it
     return content | {
-        "metadata": {**item["metadata"], "case_id": case_id(item)},
+        "metadata": {**item["metadata"], "case_id": id_of(item)},
         "sourceTraceId": item["metadata"].get("source_trace_id"),
         "status": "ACTIVE",
     }

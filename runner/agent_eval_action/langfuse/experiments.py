@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.cases import cases_of
-from agent_eval_action.langfuse.client import Client, NotFound, Row
+from agent_eval_action.langfuse.client import ApiRow, Client, NotFound
 from agent_eval_action.langfuse.trials import Trace, scores_of, sdk_of, trial_of
 from agent_eval_action.model.runs import (
     LANGFUSE_ID_PREFIX,
@@ -56,7 +56,7 @@ def read_experiment(reference: str) -> Run:
     return run
 
 
-def _age_s(found: Row) -> float:
+def _age_s(found: ApiRow) -> float:
     return time.time() - traces.end_ns(found) / 1e9
 
 
@@ -68,12 +68,12 @@ def _looks_whole(run: Run) -> bool:
     return len(names) == 1 and all(names) and not any(trial.steps_missing for trial in trials)
 
 
-def _find(client: Client, reference: str) -> Row:
-    def search(**query: str) -> list[Row]:
+def _find(client: Client, reference: str) -> ApiRow:
+    def search(**query: str) -> list[ApiRow]:
         rows = client.rows("experiments", fromStartTime=SINCE_EVER, fields="core,metadata", **query)
         return list(islice(rows, 5))
 
-    def listed(rows: list[Row]) -> str:
+    def listed(rows: list[ApiRow]) -> str:
         return "; ".join(f"langfuse:{row['id']} (`{row['name']}`, {row['startTime'][:16]})" for row in rows)
 
     if "," in reference:  # the plain parameters are lists
@@ -92,7 +92,7 @@ def _find(client: Client, reference: str) -> Row:
     )
 
 
-def _read(client: Client, reference: str) -> tuple[Run, Row]:
+def _read(client: Client, reference: str) -> tuple[Run, ApiRow]:
     found = _find(client, reference)
     started = datetime.fromisoformat(found["startTime"]).astimezone(UTC)
     since = f"{started - timedelta(days=1):%Y-%m-%dT%H:%M:%SZ}"
@@ -134,7 +134,7 @@ def _read(client: Client, reference: str) -> tuple[Run, Row]:
     return run, found
 
 
-def _trials(items: list[Row], by_trace: dict[str, Trace], prices: Prices) -> list[tuple[Row, Trial]]:
+def _trials(items: list[ApiRow], by_trace: dict[str, Trace], prices: Prices) -> list[tuple[ApiRow, Trial]]:
     trials = [(item, trial_of(item, by_trace[item["traceId"]], prices)) for item in items]
     scored = [(trial, scores_of(item, by_trace[item["traceId"]], trial)) for item, trial in trials]
     sources = _sources([row for _, pairs in scored for row, _ in pairs])
@@ -143,20 +143,20 @@ def _trials(items: list[Row], by_trace: dict[str, Trace], prices: Prices) -> lis
     return trials
 
 
-def _run_scores(rows: list[Row]) -> list[Score]:
+def _run_scores(rows: list[ApiRow]) -> list[Score]:
     """Runs that the server merged each sent their own. The newest of each name counts."""
     sources = _sources(rows)
     return list({score.name: score for score in (_score(row, sources) for row in reversed(rows))}.values())
 
 
-def _sources(rows: list[Row]) -> dict[str, set[str]]:
+def _sources(rows: list[ApiRow]) -> dict[str, set[str]]:
     sources = defaultdict(set)
     for row in rows:
         sources[row["name"]].add(row["source"])
     return sources
 
 
-def _score(row: Row, sources: dict[str, set[str]]) -> Score:
+def _score(row: ApiRow, sources: dict[str, set[str]]) -> Score:
     score = traces.score_of(row)
     if suffix := SOURCE_SUFFIXES.get(row["source"]):
         score.source = "script"
@@ -164,7 +164,7 @@ def _score(row: Row, sources: dict[str, set[str]]) -> Score:
     return score
 
 
-def _name(item: Row) -> str:
+def _name(item: ApiRow) -> str:
     """The API's own `name` is the SDK's run name. Older servers keep SDK 5's JSON quotes."""
     name = str((item.get("metadata") or {}).get("experiment_name") or "")
     return parsed(name) if name.startswith('"') else name
@@ -179,7 +179,7 @@ def _dataset(client: Client, dataset_id: str | None, version: str | None) -> Dat
     return Dataset(name, version, dataset_id)
 
 
-def _link(client: Client, found: Row, observations: list[Row]) -> LangfuseLink | None:
+def _link(client: Client, found: ApiRow, observations: list[ApiRow]) -> LangfuseLink | None:
     if not observations:
         return None
     project_url = f"{client.base_url}/project/{observations[0]['projectId']}"

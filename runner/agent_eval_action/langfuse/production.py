@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 
-from agent_eval_action.datasets.items import Item
-from agent_eval_action.datasets.json_values import structure_or_text
+from agent_eval_action.datasets.files import DatasetItem
+from agent_eval_action.datasets.values import structure_or_text
 from agent_eval_action.langfuse import traces
-from agent_eval_action.langfuse.client import Client, Row
+from agent_eval_action.langfuse.client import ApiRow, Client
 
 EXPERIMENT_ENVIRONMENT = "sdk-experiment"
 
 
-def cases_from_traces(client: Client, trace_ids: list[str]) -> dict[str, Item | None]:
+def cases_from_traces(client: Client, trace_ids: list[str]) -> dict[str, DatasetItem | None]:
     """By trace id. None where Langfuse has no such trace, or no input for it."""
     observations = traces.observations_by_trace(client, trace_ids, "basic,io")
     scores = traces.scores_by_trace(client, trace_ids)
@@ -21,9 +21,11 @@ def cases_from_traces(client: Client, trace_ids: list[str]) -> dict[str, Item | 
     }
 
 
-def low_scoring_cases(client: Client, score: str, below: float, since: datetime, limit: int) -> list[Item]:
+def low_scoring_cases(
+    client: Client, score: str, below: float, since: datetime, limit: int
+) -> list[DatasetItem]:
     """The newest traces with a low score. Experiments' own traces are cases already, and are passed over."""
-    cases: list[Item] = []
+    cases: list[DatasetItem] = []
     low = _low_traces(client, score, below, since)
     while len(cases) < limit and (batch := list(islice(low, traces.IDS_PER_REQUEST))):
         roots = map(_root, traces.observations_by_trace(client, batch, "basic,io").values())
@@ -46,7 +48,7 @@ def _low_traces(client: Client, score: str, below: float, since: datetime) -> It
                 yield trace_id
 
 
-def _root(observations: list[Row]) -> Row | None:
+def _root(observations: list[ApiRow]) -> ApiRow | None:
     """The first outermost observation with an input. An inner one's input is a prompt, not the request."""
     ids = {row["id"] for row in observations}
     roots = (
@@ -55,7 +57,7 @@ def _root(observations: list[Row]) -> Row | None:
     return next((row for row in roots if row.get("input")), None)
 
 
-def _case(root: Row, scores: list[Row]) -> Item:
+def _case(root: ApiRow, scores: list[ApiRow]) -> DatasetItem:
     """What the agent answered is not what it should have. Only a person's correction is expected."""
     correction = next((row["value"] for row in scores if row["dataType"] == "CORRECTION"), None)
     metadata = {

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from agent_eval_action.langfuse.client import Client, Row
+from agent_eval_action.langfuse.client import ApiRow, Client
 from agent_eval_action.model.runs import Score, ScoreKind
 
 IDS_PER_REQUEST = 100  # servers refuse a URL of 16 kB
@@ -16,8 +16,8 @@ def where(kind: str, column: str, operator: str, value: object) -> str:
     return json.dumps([{"type": kind, "column": column, "operator": operator, "value": value}])
 
 
-def observations_by_trace(client: Client, trace_ids: Iterable[str], fields: str) -> dict[str, list[Row]]:
-    found: dict[str, list[Row]] = {trace_id: [] for trace_id in trace_ids}
+def observations_by_trace(client: Client, trace_ids: Iterable[str], fields: str) -> dict[str, list[ApiRow]]:
+    found: dict[str, list[ApiRow]] = {trace_id: [] for trace_id in trace_ids}
     for batch in _batches(list(found)):
         among = where("stringOptions", "traceId", "any of", batch)
         for row in client.rows("v2/observations", filter=among, fields=fields, limit=OBSERVATIONS_PER_PAGE):
@@ -25,30 +25,30 @@ def observations_by_trace(client: Client, trace_ids: Iterable[str], fields: str)
     return {trace_id: oldest_first(rows) for trace_id, rows in found.items()}
 
 
-def oldest_first(rows: Iterable[Row]) -> list[Row]:
+def oldest_first(rows: Iterable[ApiRow]) -> list[ApiRow]:
     """Each row once. Times are cut to the millisecond, so the server's order, newest first, breaks ties."""
     return sorted({row["id"]: row for row in rows}.values(), key=start_ns, reverse=True)[::-1]
 
 
-def scores_by_trace(client: Client, trace_ids: Iterable[str]) -> dict[str, list[Row]]:
-    found: dict[str, list[Row]] = {trace_id: [] for trace_id in trace_ids}
+def scores_by_trace(client: Client, trace_ids: Iterable[str]) -> dict[str, list[ApiRow]]:
+    found: dict[str, list[ApiRow]] = {trace_id: [] for trace_id in trace_ids}
     for batch in _batches(list(found)):
         for row in score_rows(client, traceId=",".join(batch)):
             found.get(trace_of(row) or "", []).append(row)
     return found
 
 
-def score_rows(client: Client, **query: str | float) -> Iterator[Row]:
+def score_rows(client: Client, **query: str | float) -> Iterator[ApiRow]:
     """Newest first."""
     return client.rows("v3/scores", fields="details,subject", limit=100, **query)
 
 
-def trace_of(score: Row) -> str | None:
+def trace_of(score: ApiRow) -> str | None:
     subject = score.get("subject") or {}
     return subject["id"] if subject.get("kind") == "trace" else subject.get("traceId")
 
 
-def score_of(row: Row) -> Score:
+def score_of(row: ApiRow) -> Score:
     kind = SCORE_KINDS.get(row["dataType"], "text")
     return Score(
         row["name"],
@@ -60,11 +60,11 @@ def score_of(row: Row) -> Score:
     )
 
 
-def start_ns(row: Row) -> int:
+def start_ns(row: ApiRow) -> int:
     return _nanoseconds(row["startTime"])
 
 
-def end_ns(row: Row) -> int:
+def end_ns(row: ApiRow) -> int:
     return _nanoseconds(row.get("endTime") or row["startTime"])
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_eval_action.datasets.json_values import structure_or_text
-from agent_eval_action.langfuse.client import Row
+from agent_eval_action.datasets.values import structure_or_text
+from agent_eval_action.langfuse.client import ApiRow
 from agent_eval_action.langfuse.traces import end_ns, start_ns
 from agent_eval_action.model.events import Span
 from agent_eval_action.model.runs import Failure, Step, Trial
@@ -25,17 +25,17 @@ NOT_MARKED = "this SDK does not mark evaluators' calls, and no step returned the
 class Trace:
     """Items share one where the script wraps its experiment in a span."""
 
-    def __init__(self, observations: list[Row], scores: list[Row], items: int) -> None:
+    def __init__(self, observations: list[ApiRow], scores: list[ApiRow], items: int) -> None:
         self.by_id = {row["id"]: row for row in observations}
         self.is_shared = items > 1
-        self.children: dict[str | None, list[Row]] = defaultdict(list)
+        self.children: dict[str | None, list[ApiRow]] = defaultdict(list)
         for row in observations:
             self.children[row.get("parentObservationId") or None].append(row)
-        self.scores: dict[str | None, list[Row]] = defaultdict(list)  # by observation, else under None
+        self.scores: dict[str | None, list[ApiRow]] = defaultdict(list)  # by observation, else under None
         for row in reversed(scores):
             self.scores[row["subject"]["id"] if row["subject"]["kind"] == "observation" else None].append(row)
 
-    def with_descendants(self, rows: list[Row]) -> list[Row]:
+    def with_descendants(self, rows: list[ApiRow]) -> list[ApiRow]:
         found = list(rows)
         seen = {row["id"] for row in rows}
         for row in found:
@@ -43,7 +43,7 @@ class Trace:
             seen.update(child["id"] for child in self.children.get(row["id"], ()))
         return found
 
-    def orphans(self) -> list[Row]:
+    def orphans(self) -> list[ApiRow]:
         """Observations whose parent the SDK did not export. In a shared trace, nobody can tell whose."""
         if self.is_shared:
             return []
@@ -51,22 +51,22 @@ class Trace:
         return [row for rows in lost for row in rows if row["name"] != ITEM_RUN]
 
 
-def sdk_of(item: Row) -> tuple[bool, str]:
+def sdk_of(item: ApiRow) -> tuple[bool, str]:
     """Whether Python made the item, and the SDK's version."""
     metadata = item.get("metadata") or {}
     is_python = metadata.get("resourceAttributes.telemetry.sdk.language", "python") == "python"
     return is_python, str(metadata.get("scope.version", ""))
 
 
-def trial_of(item: Row, trace: Trace, prices: Prices) -> Trial:
+def trial_of(item: ApiRow, trace: Trace, prices: Prices) -> Trial:
     trial = Trial(trace_id=item["traceId"], observation_id=item["id"])
     root = trace.by_id.get(item["id"])
     if message := _crash(item, root):
         trial.failures.append(Failure("task", "Error", message))
     elif item.get("output") is not None:
         trial.output = structure_or_text(item["output"])
-    agent: list[Row] = []
-    judges: list[Row] = []
+    agent: list[ApiRow] = []
+    judges: list[ApiRow] = []
     if root is None:
         trial.steps_missing = NOT_ARRIVED
     else:
@@ -88,7 +88,7 @@ def trial_of(item: Row, trace: Trace, prices: Prices) -> Trial:
     return trial
 
 
-def scores_of(item: Row, trace: Trace, trial: Trial) -> list[tuple[Row, str | None]]:
+def scores_of(item: ApiRow, trace: Trace, trial: Trial) -> list[tuple[ApiRow, str | None]]:
     """The item's scores, each with the step that it is about."""
     steps = [step.id for step in trial.steps if step.id != item["id"]]
     whole = [item["id"]] if trace.is_shared else trace.scores.keys() - set(steps)
@@ -97,7 +97,7 @@ def scores_of(item: Row, trace: Trace, trial: Trial) -> list[tuple[Row, str | No
     return sorted([*found, *on_steps], key=lambda pair: pair[0]["name"])
 
 
-def _crash(item: Row, root: Row | None) -> str | None:
+def _crash(item: ApiRow, root: ApiRow | None) -> str | None:
     """A task may also mark its span as an error and still return an answer."""
     output = item.get("output") or ""
     if item.get("level") != "ERROR" or (output and not output.startswith("Error: ")):
@@ -105,7 +105,7 @@ def _crash(item: Row, root: Row | None) -> str | None:
     return (root or {}).get("statusMessage") or output.removeprefix("Error: ") or "the task failed"
 
 
-def _split(item: Row, root: Row, trace: Trace, trial: Trial) -> tuple[list[Row], list[Row]]:
+def _split(item: ApiRow, root: ApiRow, trace: Trace, trial: Trial) -> tuple[list[ApiRow], list[ApiRow]]:
     """The agent's observations, and the evaluators'."""
     top = sorted([*trace.children[root["id"]], *trace.orphans()], key=start_ns)
     task_end = end_ns(root)
@@ -127,14 +127,14 @@ def _split(item: Row, root: Row, trace: Trace, trial: Trial) -> tuple[list[Row],
     return trace.with_descendants(agent), trace.with_descendants(judges)
 
 
-def _returned(row: Row, item: Row) -> bool:
+def _returned(row: ApiRow, item: ApiRow) -> bool:
     """Model clients record the answer inside a message."""
     output, answer = parsed(row.get("output")), parsed(item.get("output"))
     fields = list(map(parsed, output.values())) if isinstance(output, dict) else []
     return answer not in (None, "") and answer in (output, *fields)
 
 
-def _task_time(item: Row, root: Row | None, agent: list[Row]) -> tuple[int, int | None]:
+def _task_time(item: ApiRow, root: ApiRow | None, agent: list[ApiRow]) -> tuple[int, int | None]:
     """The item's span, less what is not the task. The end is None where no step shows which part is."""
     is_python, version = sdk_of(item)
     is_sdk_5 = is_python and not re.match(r"[0-4]\.", version)
@@ -148,7 +148,7 @@ def _task_time(item: Row, root: Row | None, agent: list[Row]) -> tuple[int, int 
     )
 
 
-def _span(row: Row, judge: bool) -> Span:
+def _span(row: ApiRow, judge: bool) -> Span:
     usage = {key: count for key, count in (row.get("usageDetails") or {}).items() if count}
     metadata = row.get("metadata") or {}
     attributes: dict[str, Any] = {
@@ -176,7 +176,7 @@ def _span(row: Row, judge: bool) -> Span:
     )
 
 
-def _whole_cost(row: Row, usage: dict[str, int]) -> dict[str, float] | None:
+def _whole_cost(row: ApiRow, usage: dict[str, int]) -> dict[str, float] | None:
     """Where the server lacks a price, it gives 0 for the model or skips that kind of token."""
     costs: dict[str, float] = row.get("costDetails") or {}
     skipped_some = set() < costs.keys() - {"total"} < usage.keys() - {"total"}

@@ -7,7 +7,7 @@ from agent_eval_action.reports import wording
 from agent_eval_action.reports.comment_section import langfuse_link, section, warnings
 from agent_eval_action.reports.markdown import (
     GAP,
-    Block,
+    CommentBlock,
     code,
     code_block,
     fit,
@@ -52,14 +52,17 @@ def render_comment(summary: Summary, links: Links | None = None, *, limit: int =
 
 def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) -> str:
     """An overview, then a fold for each experiment."""
-    overview = Block(
+    overview = CommentBlock(
         map(_overview_row, experiments),
         len(experiments),
         MAX_OVERVIEW_ROWS,
         head="| Experiment | Result | Scored | Why |\n|---|---|--:|---|\n",
     )
     parts = [
-        fit([Block([prose(wording.baseline(summary))]), warnings(wording.alerts(summary)), overview], room)
+        fit(
+            [CommentBlock([prose(wording.baseline(summary))]), warnings(wording.alerts(summary)), overview],
+            room,
+        )
     ]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
@@ -69,7 +72,7 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         if share < SMALLEST_SECTION:
             break
         blocks = section(experiment, [], [], _notes(summary))
-        blocks.append(Block([langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
+        blocks.append(CommentBlock([langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
         parts.append(head + fit(blocks, share - size(head + tail + GAP)) + tail)
         room -= size(parts[-1] + GAP)
     return GAP.join(filter(None, parts))
@@ -95,12 +98,12 @@ def _overview_row(experiment: ExperimentSummary) -> str:
     )
 
 
-def _reproduce(summary: Summary) -> Block:
+def _reproduce(summary: Summary) -> CommentBlock:
     command = one_line(summary.command, 2_000)
-    return Block([code_block([command], "sh") if command else ""]).folded("Reproduce locally", rank=1)
+    return CommentBlock([code_block([command], "sh") if command else ""]).folded("Reproduce locally", rank=1)
 
 
-def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> Block:
+def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> CommentBlock:
     address = only.langfuse_url if only else None
     compares = summary.baseline.state == "found"
     parts = [
@@ -110,4 +113,4 @@ def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> B
         link("Job log", links.job),
         f"Commit {code(summary.commit[:7])}" if summary.commit else "",
     ]
-    return Block([" · ".join(filter(None, parts))])
+    return CommentBlock([" · ".join(filter(None, parts))])

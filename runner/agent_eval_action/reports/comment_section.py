@@ -8,7 +8,16 @@ from agent_eval_action.model.runs import USAGE_METRICS
 from agent_eval_action.model.summary import CaseRow, Crash, ExperimentSummary
 from agent_eval_action.reports import case_lines as cases
 from agent_eval_action.reports import numbers, tables, wording
-from agent_eval_action.reports.markdown import GAP, Block, code, code_block, html_code, link, prose, table_row
+from agent_eval_action.reports.markdown import (
+    GAP,
+    CommentBlock,
+    code,
+    code_block,
+    html_code,
+    link,
+    prose,
+    table_row,
+)
 from agent_eval_action.text import quoted
 
 MAX_SENTENCES = 4
@@ -25,7 +34,7 @@ _GITHUB_PAGE = re.compile(r"/(issues|pull|commit|discussions)/", re.IGNORECASE)
 
 def section(
     experiment: ExperimentSummary, context: list[str], alerts: list[str], notes: list[str]
-) -> list[Block]:
+) -> list[CommentBlock]:
     explanation = experiment.explanation
     main_metrics, other_metrics = tables.metric_tables(experiment)
     reasons = [wording.sentence(reason) for reason in experiment.reasons]
@@ -35,7 +44,7 @@ def section(
     details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:], *notes]
     return [
         bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
-        Block([opening]),
+        CommentBlock([opening]),
         warnings([*alerts, *map(wording.sentence, experiment.warnings)]),
         bullets(list(map(wording.sentence, experiment.accepted)), "Accepted, so not blocking:"),
         _table(main_metrics),
@@ -52,16 +61,16 @@ def section(
     ]
 
 
-def bullets(sentences: list[str], label: str = "", most: int = MAX_SENTENCES) -> Block:
+def bullets(sentences: list[str], label: str = "", most: int = MAX_SENTENCES) -> CommentBlock:
     """One sentence as a paragraph, several as a list."""
     if len(sentences) == 1:
-        return Block([prose(sentences[0])], head=f"**{label}** " if label else "")
+        return CommentBlock([prose(sentences[0])], head=f"**{label}** " if label else "")
     items = (f"- {prose(sentence)}" for sentence in sentences)
-    return Block(items, len(sentences), most, head=f"**{label}**\n" if label else "")
+    return CommentBlock(items, len(sentences), most, head=f"**{label}**\n" if label else "")
 
 
-def warnings(sentences: list[str]) -> Block:
-    return Block(
+def warnings(sentences: list[str]) -> CommentBlock:
+    return CommentBlock(
         (f"> ⚠️ {prose(text)}" for text in sentences), len(sentences), 2 * MAX_SENTENCES, joint="\n>\n"
     )
 
@@ -72,7 +81,7 @@ def langfuse_link(label: str, address: str | None) -> str:
     return link(label, address) if fits else ""
 
 
-def _table(table: tables.Table) -> Block:
+def _table(table: tables.Table) -> CommentBlock:
     def row(place: int) -> str:
         cells = [prose(cell) for cell in table.rows[place]]
         if table.tones:
@@ -82,10 +91,10 @@ def _table(table: tables.Table) -> Block:
     rules = ["---", *["--:"] * (len(table.header) - 2), "---" if table.tones else "--:"]
     head = f"{table_row(map(prose, table.header))}\n|{'|'.join(rules)}|\n"
     note = f"{GAP}{prose(table.note)}" if table.note else ""
-    return Block(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
+    return CommentBlock(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
 
 
-def _crashes(experiment: ExperimentSummary) -> Block:
+def _crashes(experiment: ExperimentSummary) -> CommentBlock:
     def describe(crash: Crash) -> str:
         lines = wording.crash_lines(crash)
         return prose(wording.crash_title(crash), 1_500) + GAP + code_block(lines)
@@ -97,10 +106,10 @@ def _crashes(experiment: ExperimentSummary) -> Block:
         title = (
             f"{numbers.count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
         )
-    return Block(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
+    return CommentBlock(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 
-def _changed_cases(experiment: ExperimentSummary) -> Block:
+def _changed_cases(experiment: ExperimentSummary) -> CommentBlock:
     def describe(row: CaseRow) -> str:
         parts = [
             f"{code(row.id, 80)} **{cases.CHANGE_WORDS[row.change]}**",
@@ -122,11 +131,11 @@ def _changed_cases(experiment: ExperimentSummary) -> Block:
 
     rows = cases.changed_rows(experiment)
     total = len({*experiment.newly_failing, *experiment.fixed, *(row.id for row in rows)})
-    block = Block(map(describe, cases.sample(rows, MAX_CHANGED_CASES)), total, joint=GAP)
+    block = CommentBlock(map(describe, cases.sample(rows, MAX_CHANGED_CASES)), total, joint=GAP)
     return block.folded(cases.changes_title(experiment), rank=1)
 
 
-def _attributions(experiment: ExperimentSummary) -> list[Block]:
+def _attributions(experiment: ExperimentSummary) -> list[CommentBlock]:
     explanation = experiment.explanation
     return [
         bullets(tables.attribution_lines(name, parts)).folded(
@@ -140,7 +149,7 @@ def _attributions(experiment: ExperimentSummary) -> list[Block]:
     ]
 
 
-def _all_items(experiment: ExperimentSummary) -> Block:
+def _all_items(experiment: ExperimentSummary) -> CommentBlock:
     rows = experiment.rows
     known = [*experiment.metrics, *experiment.categories]
     present = {name for row in rows for name in row.scores}
@@ -165,7 +174,7 @@ def _all_items(experiment: ExperimentSummary) -> Block:
         return found
 
     header = list(cells(rows[0])) if rows else []
-    block = Block(
+    block = CommentBlock(
         (table_row(cells(row).values()) for row in rows),
         max(experiment.cases, len(rows)),
         head=f"{table_row(header)}\n{'|---' * len(header)}|\n",

@@ -84,7 +84,7 @@ GAP = "\n\n"
 
 
 @dataclass
-class Block:
+class CommentBlock:
     """Items between a head and a tail. It shows as many as fit and says how many it left out."""
 
     items: Iterable[str]
@@ -96,7 +96,7 @@ class Block:
     rank: int = 0  # lower ranks get their room first
     share: float = 1.0  # of the room that is left
 
-    def folded(self, title: str, rank: int) -> "Block":
+    def folded(self, title: str, rank: int) -> "CommentBlock":
         """The title is HTML."""
         self.head = f"<details><summary>{title}</summary>{GAP}{self.head}"
         self.tail = f"{self.tail}{GAP}</details>"
@@ -116,7 +116,7 @@ class Block:
         return f"{self.head}{self.joint.join(shown)}{_left_out(self.total - len(shown))}{self.tail}"
 
 
-def fit(blocks: list[Block], room: int) -> str:
+def fit(blocks: list[CommentBlock], room: int) -> str:
     """The blocks in their own order, within `room` bytes."""
     texts = {}
     for place, block in sorted(enumerate(blocks), key=lambda placed: placed[1].rank):

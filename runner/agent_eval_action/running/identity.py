@@ -7,17 +7,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from agent_eval_action.datasets.case_ids import case_id, stated_id
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Item
-from agent_eval_action.model.runs import Case, as_text, digest
+from agent_eval_action.model.runs import Case, digest
 
 MAX_CASE_BYTES = 20_000_000
 MAX_TRIALS = 1_000_000
 
 
 @dataclass(slots=True)
-class Slot:
-    """One item. A case that the data repeats has several."""
+class CaseOccurrence:
+    """One item of the data. Items with the same id are occurrences of one case, and add to its trials."""
 
     case: Case  # as it may be stored
     unmasked: Case  # for checks
@@ -28,10 +29,10 @@ class Slot:
         return round_number * self.occurrences + self.occurrence
 
 
-def identify(items: list[Item], trials: int) -> list[Slot]:
+def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
     if len(items) * trials > MAX_TRIALS:
         raise UserError(f"{len(items)} items of {trials} trials are over the limit of {MAX_TRIALS:,} calls.")
-    slots = []
+    occurrences = []
     seen: Counter[str] = Counter()
     inputs: dict[str, Any] = {}
     for number, item in enumerate(items, start=1):
@@ -39,35 +40,30 @@ def identify(items: list[Item], trials: int) -> list[Slot]:
             raise UserError(
                 f"Item {number} is over the limit of 20 MB. Keep large files outside it, by name."
             )
-        case_id = _case_id(item)
-        if inputs.setdefault(case_id, item.input) != item.input:
+        key = _case_id(item)
+        if inputs.setdefault(key, item.input) != item.input:
             raise UserError(
-                f"Item {number} has the id `{case_id}` of another item, but not its input. Rename one."
+                f"Item {number} has the id `{key}` of another item, but not its input. Rename one."
             )
-        unmasked = _case(case_id, digest([item.input, item.expected_output]), item)
-        case = _case(case_id, unmasked.digest, item.masked) if item.masked else unmasked
+        unmasked = _case(key, digest([item.input, item.expected_output]), item)
+        case = _case(key, unmasked.digest, item.masked) if item.masked else unmasked
         if case != unmasked:
             case = replace(case, text_faithful=False)
-        slots.append(Slot(case, unmasked, seen[case_id]))
-        seen[case_id] += 1
-    for slot in slots:
-        slot.occurrences = seen[slot.case.id]
-        slot.case.planned = slot.occurrences * trials
-    return slots
-
-
-def _stated_id(item: Item) -> str:
-    in_metadata = item.metadata.get("case_id") if isinstance(item.metadata, dict) else None
-    return as_text(in_metadata) or as_text(item.id)
+        occurrences.append(CaseOccurrence(case, unmasked, seen[key]))
+        seen[key] += 1
+    for one in occurrences:
+        one.occurrences = seen[one.case.id]
+        one.case.planned = one.occurrences * trials
+    return occurrences
 
 
 def _case_id(item: Item) -> str:
-    stated = _stated_id(item)
-    if stated and item.masked and _stated_id(item.masked) != stated:
+    stated = stated_id(item.metadata, item.id)
+    if stated and item.masked and stated_id(item.masked.metadata, item.masked.id) != stated:
         return digest(stated)  # the id itself is masked text
-    return stated or digest(item.input)
+    return case_id(item.metadata, item.id, item.input)
 
 
-def _case(case_id: str, content_digest: str | None, item: Item) -> Case:
+def _case(key: str, content_digest: str | None, item: Item) -> Case:
     metadata = item.metadata if isinstance(item.metadata, dict) else {}
-    return Case(case_id, content_digest, item.input, item.expected_output, metadata)
+    return Case(key, content_digest, item.input, item.expected_output, metadata)

@@ -16,8 +16,8 @@ from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import CaseLine, ExperimentLine, Journal, TrialLine, trials_of
 from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, digest
-from agent_eval_action.running.identity import Slot, identify
-from agent_eval_action.scoring.graders.checks import validate_expectations
+from agent_eval_action.running.identity import CaseOccurrence, identify
+from agent_eval_action.scoring.graders.expectations import validate_expectations
 
 
 class OtherRun(UserError):
@@ -30,7 +30,7 @@ class Assignment:
 
     plan: Plan
     experiment: str = ""
-    targets: dict[int, tuple[Slot, int]] = field(default_factory=dict)  # by entry: item and trial index
+    targets: dict[int, tuple[CaseOccurrence, int]] = field(default_factory=dict)  # by entry, with trial index
     rerun: Side | None = None
     needs: Callable[[str], bool] = lambda case_id: True  # asked before each trial of a paced plan
 
@@ -77,7 +77,7 @@ class Measure:
         return assignment
 
     def _plan_trial(
-        self, assignment: Assignment, case: Case, item: int, slot: Slot, round_number: int
+        self, assignment: Assignment, case: Case, item: int, slot: CaseOccurrence, round_number: int
     ) -> None:
         index, entries = slot.trial_index(round_number), assignment.plan.entries
         if any(trial.index == index for trial in case.trials):
@@ -88,7 +88,7 @@ class Measure:
             assignment.targets[len(entries)] = (slot, index)
             entries.append(Entry(item, counted=round_number == 0))
 
-    def _validate(self, event: ExperimentStarted, slots: list[Slot]) -> None:
+    def _validate(self, event: ExperimentStarted, slots: list[CaseOccurrence]) -> None:
         for slot in slots:
             validate_expectations(slot.unmasked)
         if self.policy.dataset_schema:

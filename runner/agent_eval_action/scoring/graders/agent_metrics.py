@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from agent_eval_action.model.runs import Step, Trial, as_text
 from agent_eval_action.scoring.graders.expectations import ANSWER_CHECKS
-from agent_eval_action.scoring.graders.matching import Result, Unscorable, folded, match, same
+from agent_eval_action.scoring.graders.matching import Grade, Unscorable, folded, match, same
 from agent_eval_action.scoring.steps.content import CUT, answer_of, parsed
 from agent_eval_action.scoring.steps.reading import span_id
 from agent_eval_action.scoring.steps.repeats import split_arguments
@@ -18,7 +18,7 @@ INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"
 
 
 @dataclass
-class Context:
+class ScoringContext:
     trial: Trial
     expect: dict[str, Any]
     may_quote: bool = True  # False where a mask hides some of the case's text
@@ -43,7 +43,7 @@ class Context:
         return answer_of(self.trial.output)
 
 
-def tool_recall(context: Context) -> Result | None:
+def tool_recall(context: ScoringContext) -> Grade | None:
     if not (required := dict.fromkeys(context.expect["must_call"])):
         return None
     called = set(context.tools)
@@ -52,12 +52,12 @@ def tool_recall(context: Context) -> Result | None:
     return (len(required) - len(missing)) / len(required), reason + _listed("; missing", missing)
 
 
-def tool_choice(context: Context) -> Result | None:
+def tool_choice(context: ScoringContext) -> Grade | None:
     recall = tool_recall(context)
     return recall and (recall[0] == 1, recall[1])
 
 
-def tool_precision(context: Context) -> Result:
+def tool_precision(context: ScoringContext) -> Grade:
     required, tools = context.expect.get("must_call", []), context.tools
     if not tools:
         return (0.0, "called no tool") if required else (1.0, "called no tool, and none was required")
@@ -67,7 +67,7 @@ def tool_precision(context: Context) -> Result:
     return (len(tools) - len(others)) / len(tools), reason + _listed("; also called", others)
 
 
-def tool_sequence(context: Context) -> Result | None:
+def tool_sequence(context: ScoringContext) -> Grade | None:
     from rapidfuzz.distance import LCSseq
 
     if not (expected := context.expect["sequence"]):
@@ -78,7 +78,7 @@ def tool_sequence(context: Context) -> Result | None:
     return (len(expected) - len(lost)) / len(expected), reason + _listed("; missing or out of order:", lost)
 
 
-def tool_arguments(context: Context) -> Result | None:
+def tool_arguments(context: ScoringContext) -> Grade | None:
     expected = [
         (name, arguments)
         for name, wanted in context.expect["tool_arguments"].items()
@@ -107,7 +107,7 @@ def _called_with(calls: list[Step], name: str, wanted: dict[str, Any]) -> bool:
     return False
 
 
-def no_redundant_calls(context: Context) -> Result:
+def no_redundant_calls(context: ScoringContext) -> Grade:
     counts = Counter((call.name, call.arguments_digest) for call in context.calls if call.arguments_digest)
     for (name, _), count in counts.most_common(1):
         if count > 1:
@@ -115,22 +115,22 @@ def no_redundant_calls(context: Context) -> Result:
     return True, "no call was repeated"
 
 
-def no_forbidden_tools(context: Context) -> Result:
+def no_forbidden_tools(context: ScoringContext) -> Grade:
     called = [name for name in context.tools if name in context.expect["must_not_call"]]
     return not called, _listed("called", called) or "called no forbidden tool"
 
 
-def no_tool_errors(context: Context) -> Result:
+def no_tool_errors(context: ScoringContext) -> Grade:
     failed = [call.name for call in context.calls if call.error]
     return not failed, _listed("failed:", failed) or "no tool call failed"
 
 
-def tool_error_budget(context: Context) -> Result:
+def tool_error_budget(context: ScoringContext) -> Grade:
     failed = sum(1 for call in context.calls if call.error)
     return _within(failed, context.expect["max_tool_errors"], "{:g} failed tool calls")
 
 
-def max_steps(context: Context) -> Result:
+def max_steps(context: ScoringContext) -> Grade:
     output = context.trial.output
     stated = as_count(output.get("steps")) if isinstance(output, dict) else None
     count = sum(map(_is_call, context.steps)) if stated is None or is_traced(context.trial) else stated
@@ -146,7 +146,7 @@ def _is_call(step: Step) -> bool:
     return step.kind in ("model", "tool")
 
 
-def keyword_hit(context: Context) -> Result | None:
+def keyword_hit(context: ScoringContext) -> Grade | None:
     if not (keywords := dict.fromkeys(folded(as_text(word)) for word in context.expect["keywords"])):
         return None
     answer = folded(_wording(context.answer))
@@ -164,17 +164,17 @@ def _wording(value: Any) -> str:
     return as_text(value)
 
 
-def not_empty(context: Context) -> Result:
+def not_empty(context: ScoringContext) -> Grade:
     answer = context.answer
     blank = answer in ([], {}) or not any(word.strip(INVISIBLE) for word in as_text(answer).split())
     return not blank, "the answer is blank" if blank else "the answer is not blank"
 
 
-def token_budget(context: Context) -> Result:
+def token_budget(context: ScoringContext) -> Grade:
     return _within(context.trial.tokens, context.expect["max_tokens"], "{:,.0f} tokens", "token usage")
 
 
-def cost_budget(context: Context) -> Result:
+def cost_budget(context: ScoringContext) -> Grade:
     trial = context.trial
     if trial.cost_note:
         return False, f"the full cost is unknown ({trial.cost_note})"
@@ -183,16 +183,16 @@ def cost_budget(context: Context) -> Result:
     return _within(cost, context.expect["max_cost_usd"], "${:.4g}", "the cost")
 
 
-def latency_budget(context: Context) -> Result:
+def latency_budget(context: ScoringContext) -> Grade:
     return _within(context.trial.latency_s, context.expect["max_latency_s"], "{:.4g} s", "the latency")
 
 
-def _answer_check(key: str, context: Context) -> Result:
+def _answer_check(key: str, context: ScoringContext) -> Grade:
     passed, reason = match(ANSWER_CHECKS[key], context.answer, context.expect[key])
     return passed, f"the answer {reason}"
 
 
-def _within(amount: float | None, limit: float, form: str, subject: str = "") -> Result:
+def _within(amount: float | None, limit: float, form: str, subject: str = "") -> Grade:
     if amount is None:
         return False, f"{subject} is unknown"
     side = "within" if amount <= limit else "over"
@@ -206,28 +206,28 @@ def _listed(lead: str, names: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Metric:
-    compute: Callable[[Context], Result | None]
+class AgentMetric:
+    compute: Callable[[ScoringContext], Grade | None]
     expectations: tuple[str, ...] = ()  # it applies where one of these is given; with none, always
     # What it needs that a stored run may lack.
     reads: Literal["output", "step_text", "step_count", "totals", "calls"] = "calls"
 
 
 METRICS = {
-    "tool_recall": Metric(tool_recall, ("must_call",)),
-    "tool_choice": Metric(tool_choice, ("must_call",)),
-    "tool_precision": Metric(tool_precision, ("must_call", "may_call")),
-    "tool_sequence": Metric(tool_sequence, ("sequence",)),
-    "tool_arguments": Metric(tool_arguments, ("tool_arguments",), "step_text"),
-    "no_forbidden_tools": Metric(no_forbidden_tools, ("must_not_call",)),
-    "no_redundant_calls": Metric(no_redundant_calls),
-    "no_tool_errors": Metric(no_tool_errors),
-    "tool_error_budget": Metric(tool_error_budget, ("max_tool_errors",)),
-    "max_steps": Metric(max_steps, ("max_steps",), "step_count"),
-    "keyword_hit": Metric(keyword_hit, ("keywords",), "output"),
-    "not_empty": Metric(not_empty, (), "output"),
-    "token_budget": Metric(token_budget, ("max_tokens",), "totals"),
-    "cost_budget": Metric(cost_budget, ("max_cost_usd",), "totals"),
-    "latency_budget": Metric(latency_budget, ("max_latency_s",), "totals"),
-    **{key: Metric(partial(_answer_check, key), (key,), "output") for key in ANSWER_CHECKS},
+    "tool_recall": AgentMetric(tool_recall, ("must_call",)),
+    "tool_choice": AgentMetric(tool_choice, ("must_call",)),
+    "tool_precision": AgentMetric(tool_precision, ("must_call", "may_call")),
+    "tool_sequence": AgentMetric(tool_sequence, ("sequence",)),
+    "tool_arguments": AgentMetric(tool_arguments, ("tool_arguments",), "step_text"),
+    "no_forbidden_tools": AgentMetric(no_forbidden_tools, ("must_not_call",)),
+    "no_redundant_calls": AgentMetric(no_redundant_calls),
+    "no_tool_errors": AgentMetric(no_tool_errors),
+    "tool_error_budget": AgentMetric(tool_error_budget, ("max_tool_errors",)),
+    "max_steps": AgentMetric(max_steps, ("max_steps",), "step_count"),
+    "keyword_hit": AgentMetric(keyword_hit, ("keywords",), "output"),
+    "not_empty": AgentMetric(not_empty, (), "output"),
+    "token_budget": AgentMetric(token_budget, ("max_tokens",), "totals"),
+    "cost_budget": AgentMetric(cost_budget, ("max_cost_usd",), "totals"),
+    "latency_budget": AgentMetric(latency_budget, ("max_latency_s",), "totals"),
+    **{key: AgentMetric(partial(_answer_check, key), (key,), "output") for key in ANSWER_CHECKS},
 }

@@ -5,21 +5,12 @@ from collections.abc import Collection, Iterator
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Check, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Trial
-from agent_eval_action.scoring.graders.agent_metrics import METRICS, Context
-from agent_eval_action.scoring.graders.expectations import expectations_of, validate_expectations
-from agent_eval_action.scoring.graders.matching import Result, Unscorable, match, problem_with
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext
+from agent_eval_action.scoring.graders.expectations import expectations_of
+from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match, problem_with
 from agent_eval_action.scoring.graders.targets import targeted, validate_target
 from agent_eval_action.scoring.steps.content import CUT, answer_of
 from agent_eval_action.scoring.steps.reading import span_id
-
-__all__ = [
-    "applicable",
-    "check",
-    "named_metrics",
-    "scored_by_script",
-    "validate_checks",
-    "validate_expectations",
-]
 
 
 def check(case: Case, trial: Trial, policy: Policy, *, without: Collection[str] = ()) -> Grades:
@@ -28,7 +19,7 @@ def check(case: Case, trial: Trial, policy: Policy, *, without: Collection[str] 
     asked_for, unasked = applicable(case, policy)
     if not (asked_for or unasked) or trial.crashed:
         return grades
-    context = Context(trial, expectations_of(case) or {}, may_quote=case.text_faithful)
+    context = ScoringContext(trial, expectations_of(case) or {}, may_quote=case.text_faithful)
     wanted = (asked_for | unasked).difference(scored_by_script(trial), policy.judges, without)
     for name in {**METRICS, **policy.checks}:
         if name not in wanted:
@@ -77,7 +68,7 @@ def validate_checks(policy: Policy) -> None:
             raise UserError(f"{where} and [judges.{name}] would give the same score. Rename one.")
 
 
-def _declared(name: str, declared: Check, case: Case, context: Context) -> Iterator[Score]:
+def _declared(name: str, declared: Check, case: Case, context: ScoringContext) -> Iterator[Score]:
     wanted = answer_of(case.expected) if declared.value is None else declared.value
     if wanted is None:
         return
@@ -92,7 +83,7 @@ def _declared(name: str, declared: Check, case: Case, context: Context) -> Itera
         yield _score(name, (passed, f"the output of `{step.name}` {reason}"), span_id(step))
 
 
-def _score(name: str, result: Result, step: str | None = None) -> Score:
+def _score(name: str, result: Grade, step: str | None = None) -> Score:
     value, reason = result
     return Score(
         name, value, "boolean" if isinstance(value, bool) else "numeric", reason, step=step, source="check"

@@ -2,20 +2,18 @@
 
 import random
 import threading
-import time
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
 from agent_eval_action.model.runs import as_text
+from agent_eval_action.retries import TryAgain, retry_after_s, with_retries
 from agent_eval_action.scoring.steps.content import cut, parsed
 from agent_eval_action.scoring.steps.conventions import as_dollars
 from agent_eval_action.scoring.steps.usage import buckets
 
 ATTEMPTS = 4
-FIRST_WAIT_S = 0.5
 MAX_WAIT_S = 60
 GIVE_UP_AFTER = 20  # calls in a row that the server did not answer
 HINTS = {401: "Check the key that `api_key_env` names.", 404: "Check `base_url` and `model`."}
@@ -69,30 +67,38 @@ class Endpoint:
         """Returns a success, or a refusal of this very request."""
         if self._failures_in_a_row >= GIVE_UP_AFTER:
             raise JudgeUnavailable(f"Not tried after {GIVE_UP_AFTER} failures in a row. {self._last_failure}")
-        for attempt in range(1, ATTEMPTS + 1):
-            if self._closing.is_set():
-                raise JudgeUnavailable("The run ended before the judge answered.")
-            wait = FIRST_WAIT_S * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
-            try:
-                response = self._client.post(self._url, json=body)
-            except httpx.RequestError as error:
-                problem = f"No answer from {httpx.URL(self._url).host} ({type(error).__name__})."
-            else:
-                if response.is_success or response.status_code in (400, 413, 422):
-                    self._failures_in_a_row = 0
-                    return response
-                problem = self._describe(response)
-                if response.status_code not in (408, 409, 429) and not response.is_server_error:
-                    break
-                wait = max(wait, _retry_after(response))
-            if wait > MAX_WAIT_S:
-                problem += f" It asks for a wait of {wait:.0f} s, and the limit is {MAX_WAIT_S} s."
-                break
-            if attempt < ATTEMPTS:
-                self._closing.wait(wait)
-        self._last_failure = problem
-        self._failures_in_a_row += 1
-        raise JudgeUnavailable(problem)
+        try:
+            response = with_retries(
+                lambda: self._post_once(body), ATTEMPTS, lambda wait_s: wait_s <= MAX_WAIT_S, self._sleep
+            )
+        except JudgeUnavailable as failure:
+            if not self._closing.is_set():
+                self._last_failure = str(failure)
+                self._failures_in_a_row += 1
+            raise
+        self._failures_in_a_row = 0
+        return response
+
+    def _post_once(self, body: dict[str, Any]) -> httpx.Response:
+        if self._closing.is_set():
+            raise JudgeUnavailable("The run ended before the judge answered.")
+        try:
+            response = self._client.post(self._url, json=body)
+        except httpx.RequestError as error:
+            problem = f"No answer from {httpx.URL(self._url).host} ({type(error).__name__})."
+            raise TryAgain(JudgeUnavailable(problem)) from None
+        if response.is_success or response.status_code in (400, 413, 422):
+            return response
+        problem = self._describe(response)
+        if response.status_code not in (408, 409, 429) and not response.is_server_error:
+            raise JudgeUnavailable(problem)
+        if (wait_s := retry_after_s(response.headers)) > MAX_WAIT_S:
+            problem += f" It asks for a wait of {wait_s:.0f} s, and the limit is {MAX_WAIT_S} s."
+        raise TryAgain(JudgeUnavailable(problem), wait_s)
+
+    def _sleep(self, wait_s: float) -> None:
+        """A little longer by chance, so that parallel calls do not all come back together."""
+        self._closing.wait(wait_s * random.uniform(1, 1.25))
 
     def _describe(self, response: httpx.Response) -> str:
         match parsed(response.text):
@@ -104,14 +110,6 @@ class Endpoint:
         said = cut(" ".join(message.split()), 300).rstrip(".")
         hint = HINTS.get(response.status_code, "")
         return f"{response.url.host} answered {response.status_code}: {said}. {hint}".rstrip()
-
-
-def _retry_after(response: httpx.Response) -> float:
-    value = response.headers.get("Retry-After", "0")
-    try:
-        return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return 0.0
 
 
 def _completion(response: httpx.Response) -> Completion:

@@ -1,6 +1,5 @@
 """What a case asks of the agent, in `metadata.expect`."""
 
-import re
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import msgspec
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import Case
 from agent_eval_action.scoring.graders.matching import problem_with
+from agent_eval_action.text import snake_case
 
 EXPECTATIONS: dict[str, type] = {
     "must_call": list,
@@ -84,7 +84,7 @@ def _problem(key: str, value: Any) -> str | None:
 
 @lru_cache(maxsize=256)
 def _nearest(key: str) -> str | None:
-    spelling = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key).lower()
+    spelling = snake_case(key)
     without_unit = {"max_cost": "max_cost_usd", "max_latency": "max_latency_s"}
     close = get_close_matches(spelling, EXPECTATIONS, n=1, cutoff=0.85)
     return close[0] if close else without_unit.get(spelling)

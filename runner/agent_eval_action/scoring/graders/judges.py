@@ -18,10 +18,10 @@ from agent_eval_action.home import home
 from agent_eval_action.model.policy import Judge, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, Trial
 from agent_eval_action.scoring.graders import rubrics
-from agent_eval_action.scoring.graders.agent_metrics import Context
+from agent_eval_action.scoring.graders.agent_metrics import ScoringContext
 from agent_eval_action.scoring.graders.checks import scored_by_script, validate_checks
 from agent_eval_action.scoring.graders.matching import Unscorable
-from agent_eval_action.scoring.graders.rubrics import MalformedReply, Verdict
+from agent_eval_action.scoring.graders.rubrics import Judgement, MalformedReply
 from agent_eval_action.scoring.graders.targets import validate_target
 from agent_eval_action.scoring.pricing.prices import Prices
 from agent_eval_action.scoring.steps.content import cut
@@ -94,7 +94,7 @@ class _Judge:
     def submit(self, case: Case, trial: Trial) -> list[Future[Grades]]:
         try:
             if rubrics.reads_steps(self._name, self._declared):
-                trial = replace(trial, steps=Context(trial, {}).steps)
+                trial = replace(trial, steps=ScoringContext(trial, {}).steps)
             materials = rubrics.materials(self._name, self._declared, case, trial)
         except Unscorable as error:
             failed: Future[Grades] = Future()
@@ -120,7 +120,7 @@ class _Judge:
     def _failure(self, error: Exception) -> Failure:
         return Failure("judge", type(error).__name__, str(error), source=self._name)
 
-    def _cached_or_asked(self, material: str, steps: list[Step]) -> Verdict:
+    def _cached_or_asked(self, material: str, steps: list[Step]) -> Judgement:
         question = [_base_url(self._declared), self._declared.model, self._instructions, material]
         key = sha256(msgspec.json.encode(question)).hexdigest()
         with self._asking[key]:
@@ -137,7 +137,7 @@ class _Judge:
                 )
             return verdict
 
-    def _ask(self, material: str, steps: list[Step]) -> Verdict:
+    def _ask(self, material: str, steps: list[Step]) -> Judgement:
         messages = [{"role": "system", "content": self._instructions}, {"role": "user", "content": material}]
         model = self._declared.model
         for _ in range(ASKS):

@@ -5,6 +5,7 @@ A reason never quotes the text, which may be masked wherever the reason is shown
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -12,15 +13,21 @@ import msgspec
 
 from agent_eval_action.model.runs import as_text
 from agent_eval_action.scoring.steps.content import parsed
+from agent_eval_action.text import without_middle
 
-Result = tuple[bool | float, str]  # a score and its reason
+MESSAGE_CHARACTERS = 200
+Grade = tuple[bool | float, str]  # a score and its reason
 
 
 class Unscorable(Exception):
     """What was recorded is not enough to give this score."""
 
 
-def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) -> Result:
+class InvalidSchema(Exception):
+    """The message completes a sentence that starts with the schema's name."""
+
+
+def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) -> Grade:
     if problem := problem_with(kind, wanted):
         raise Unscorable(f"The expected value {problem}.")
     if kind == "json_schema":
@@ -51,12 +58,10 @@ def problem_with(kind: str, wanted: Any) -> str | None:
     if kind == "json_schema":
         if not isinstance(wanted, dict):
             return 'must be a JSON Schema, such as {"type": "object"}'
-        from jsonschema import SchemaError
-
         try:
-            _validator(msgspec.json.encode(wanted))
-        except SchemaError as error:
-            return f"is not a valid JSON Schema ({error.message})"
+            _validator(msgspec.json.encode(wanted), check_formats=False)
+        except InvalidSchema as error:
+            return str(error)
     return None
 
 
@@ -80,27 +85,45 @@ def _plain(value: Any, ignore_case: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def _validator(schema_text: bytes) -> Any:
+def _validator(schema_text: bytes, *, check_formats: bool) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
     from referencing import Registry
 
     schema = msgspec.json.decode(schema_text)
-    validator = validator_for(schema)
-    validator.check_schema(schema)
+    try:
+        Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
+        validator = validator_for(schema, default=Draft202012Validator)
+        validator.check_schema(schema)
+    except SchemaError as error:
+        reason = without_middle(error.message, MESSAGE_CHARACTERS)
+        raise InvalidSchema(f"is not a valid JSON Schema at `{error.json_path}`: {reason}") from None
+    formats = validator.FORMAT_CHECKER if check_formats else None
     # With a registry of our own, a `$ref` is never fetched from the network.
-    return validator(schema, registry=Registry())
+    return validator(schema, registry=Registry(), format_checker=formats)
 
 
-def _fits_schema(subject: Any, schema: dict[str, Any]) -> Result:
+def schema_errors(schema_text: bytes, value: Any, *, check_formats: bool = False) -> Iterator[Any]:
+    """Each way in which the value breaks the schema, as one of jsonschema's errors."""
     from referencing.exceptions import Unresolvable
 
+    try:
+        yield from _validator(schema_text, check_formats=check_formats).iter_errors(value)
+    except Unresolvable as error:
+        raise InvalidSchema(
+            f"refers to `{error.ref}`, which is not inside it. References are never fetched: "
+            "copy that schema under `$defs`"
+        ) from None
+
+
+def _fits_schema(subject: Any, schema: dict[str, Any]) -> Grade:
     value = subject if schema.get("type") == "string" else parsed(subject)
     if isinstance(value, str) and value is subject and schema.get("type") != "string":
         return False, "is not JSON"
     try:
-        error = next(_validator(msgspec.json.encode(schema)).iter_errors(value), None)
-    except Unresolvable as unresolvable:
-        raise Unscorable(f"The schema refers to `{unresolvable.ref}`. Put that part in `$defs`.") from None
+        error = next(schema_errors(msgspec.json.encode(schema), value), None)
+    except InvalidSchema as problem:
+        raise Unscorable(f"The schema {problem}.") from None
     if error is None:
         return True, "fits the schema"
     return False, f"breaks the schema at `{'/'.join(map(str, error.absolute_schema_path))}`"

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agent_eval_action.model.runs import as_text, digest
+from agent_eval_action.text import without_middle
 
 MAX_RESULT_CHARACTERS = 50_000  # what checks and judges read: arguments, results and model replies
 MAX_CONTEXT_CHARACTERS = 8_000  # prompts and chain state, which repeat the whole conversation
@@ -13,11 +14,7 @@ CUT = " […cut by agent-eval…] "
 
 
 def cut(text: str, limit: int) -> str:
-    """At most `limit` characters. The start and the end say most, so the middle goes."""
-    if len(text) <= limit:
-        return text
-    half = (limit - len(CUT)) // 2
-    return text[:half] + CUT + text[-half:]
+    return without_middle(text, limit, CUT)
 
 
 def parsed(value: Any) -> Any:

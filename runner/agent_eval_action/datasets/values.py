@@ -1,13 +1,17 @@
-"""JSON and JSON Lines, refusing what other readers would take in different ways."""
+"""The JSON values in a dataset file: how they are decoded, and how large they may be."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from agent_eval_action.datasets.limits import TOO_DEEP
 from agent_eval_action.errors import UserError
 
+# docs/datasets.md states the same figures.
+MAX_BYTES = 256 * 2**20
+MAX_ROWS = 500_000
+MAX_DEPTH = 64
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten them."
 NEXT_VALUE = re.compile(r"\S")
 
 
@@ -28,6 +32,7 @@ def _float(text: str) -> float:
     return number if abs(number := float(text)) != float("inf") else _refuse_number(text)
 
 
+# Refuses what other JSON readers would take in different ways.
 DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_refuse_number, parse_float=_float)
 
 
@@ -57,3 +62,14 @@ def structure_or_text(cell: str) -> Any:
         return DECODER.decode(cell) if cell.startswith(("{", "[")) else cell
     except (ValueError, RecursionError):
         return cell
+
+
+def check_value(value: Any, depth: int = 0) -> None:
+    """Refuse what could not be stored in a run file."""
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        for child in (*value, *value.values()) if isinstance(value, dict) else value:
+            check_value(child, depth + 1)
+    elif isinstance(value, str) and not value.isascii() and (half := re.search("[\ud800-\udfff]", value)):
+        raise ValueError(f"{half[0]!a} is half of a character, as a cut emoji leaves. Remove it.")
