@@ -6,7 +6,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.kit import spending
 from agent_eval_action.kit.api import LoadedRun
 from agent_eval_action.kit.history import load_history
-from agent_eval_action.kit.step_tree import in_tree_order
+from agent_eval_action.kit.one_case import in_tree_order
 from agent_eval_action.model.runs import Step
 from tests.kit.support import POLICY, agent_run, saved, show, text_of, with_second_experiment
 from tests.support import make_run, trial, write

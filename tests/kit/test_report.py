@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.kit import one_case, plots, report
 from agent_eval_action.kit.api import LoadedRun, compare, load_run
-from agent_eval_action.kit.display import Section
+from agent_eval_action.kit.markup import Section
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.summary import Attribution, Share
 from agent_eval_action.reports.notebook.process import find_notebook

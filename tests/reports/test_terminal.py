@@ -31,6 +31,14 @@ def test_the_report_has_the_comments_content():
     assert "  RuntimeError: 429" in render_terminal(STATES["crashes"]()[1]).splitlines()
 
 
+def test_brackets_and_emoji_codes_stay_text():
+    _, summary = STATES["regression"]()
+    text = "[red]a[/b]:smile:"
+    summary.experiments[0].metrics[text] = Metric(0.5, 50)
+    summary.experiments[0].rows[0].input = text
+    assert render_terminal(summary, width=100, colour=True).count(text) == 2
+
+
 @pytest.mark.parametrize("width", [40, 80])
 def test_long_names_and_wide_characters_stay_inside_the_width(width):
     _, summary = STATES["regression"]()

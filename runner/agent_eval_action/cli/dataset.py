@@ -1,5 +1,6 @@
 """`agent-eval dataset`: cases between files and Langfuse."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.reports.numbers import count
 from agent_eval_action.text import listed
 
 if TYPE_CHECKING:
@@ -78,7 +80,7 @@ def pull(name: str, file: Path, version: str | None, force: bool) -> None:
             f"`{name}` has no active cases{f' at {version}' if version else ''}; nothing written."
         )
     write_dataset(items, file)
-    click.echo(f"Wrote {_cases(len(items))} to {file}.")
+    click.echo(f"Wrote {count(len(items), 'case')} to {file}.")
 
 
 @dataset.command("from-traces", short_help="Turn production traces into cases.")
@@ -106,8 +108,6 @@ def from_traces(
     Example:
       agent-eval dataset from-traces bad.csv --score feedback --below 0.5
     """
-    import os
-
     from agent_eval_action.datasets.files import is_dataset_file
     from agent_eval_action.datasets.writing import check_writable, write_dataset
     from agent_eval_action.langfuse import datasets, production
@@ -134,7 +134,7 @@ def from_traces(
         items = Secrets(os.environ).scrub(items)
         if is_dataset_file(target):
             write_dataset(items, Path(target))
-            click.echo(f"Wrote {_cases(len(items))} to {target}.")
+            click.echo(f"Wrote {count(len(items), 'case')} to {target}.")
         else:
             # A case that is there already may have been given its expected output since.
             _report(target, datasets.push(client, target, items, update=False))
@@ -158,7 +158,3 @@ def _report(name: str, pushed: "PushOutcome") -> None:
             "It drops control characters and rounds very long numbers.",
             err=True,
         )
-
-
-def _cases(count: int) -> str:
-    return f"{count:,} case{'' if count == 1 else 's'}"

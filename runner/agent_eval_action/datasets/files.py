@@ -81,7 +81,7 @@ def _field_of(column: str) -> str:
 
 
 def _check_columns(columns: list[str]) -> None:
-    """A misspelt column would go to metadata and its expectation would never be checked."""
+    """Refuses a misspelt column, which would go to metadata and never be checked."""
     present = {_field_of(column) for column in columns}
     if "input" not in present:
         found = ", ".join(f"`{column[:40]}`" for column in columns[:12])
@@ -122,7 +122,7 @@ def _item_of(row: FileRow, from_cells: bool) -> DatasetItem:
 
 
 def _is_total(row: FileRow) -> bool:
-    """Where `input` is the first column, such a row would pass for a case."""
+    """Whether it is a row of totals, which would pass for a case if `input` is the first column."""
     label, *rest = row.values()
     return (
         bool(rest)

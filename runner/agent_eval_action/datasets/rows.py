@@ -133,7 +133,7 @@ def _find_header(text: str, known: Collection[str]) -> tuple[str, int, list[str]
 
 
 def _is_data_under(header: list[str], hits: int, known: Collection[str]) -> bool:
-    """A header of one known name is not displaced by a wider row that shows no more names."""
+    """Whether a row with `hits` known names is data under a one-column header, and not a wider header."""
     return len(header) == 1 and snake_case(header[0]) in known and hits <= 1
 
 

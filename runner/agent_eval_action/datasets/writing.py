@@ -98,7 +98,7 @@ def _cells(row: DatasetItem) -> dict[str, str]:
 
 
 def _json_cell(value: Any) -> str:
-    """Where `;` separates columns, a spreadsheet would start a cell after it."""
+    """JSON with `;` escaped before a formula, as some spreadsheets start a new cell there."""
     return re.sub(r";(?=\s*[=+@-])", r"\\u003b", _json(value))
 
 

@@ -9,7 +9,7 @@ KEY_PATTERN = r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*"
 
 
 def chosen_key(text: str) -> str:
-    """The user's own key, as it is wherever an artifact's name can hold it."""
+    """The user's key. One that an artifact's name cannot hold is simplified and given a hash."""
     return text if re.fullmatch(KEY_PATTERN, text) and len(text) <= 80 else _readable(text, text)
 
 

@@ -10,7 +10,7 @@ ACCEPT_LABEL = "agent-eval:accept"
 
 
 def is_accepted(context: Context) -> bool:
-    """Read live, as a job that is run again gets its old event. The label holds through the merge."""
+    """Whether the pull request, open or just merged, has the label now. A re-run's event would be stale."""
     try:
         return any(label.name.lower() == ACCEPT_LABEL for pull in _pulls(context) for label in pull.labels)
     except GitHubError as error:

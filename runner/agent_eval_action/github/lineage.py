@@ -1,4 +1,4 @@
-"""Which stored runs belong to a branch. A run's artifact proves nothing by its name alone."""
+"""Finds the stored runs of a branch. Anyone can choose an artifact's name, so its origin is checked."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ def walk(
 
 
 def _ancestors(api: Api, start: str, oldest: Artifact) -> Iterator[Commit]:
-    """The branch's own line: the commits inside a merged branch were never its tip."""
+    """The commits that were once the branch's tip, newest first. It follows first parents only."""
     listed: dict[str, Commit] = {}
     wanted: str | None = None
     for page in islice(api.pages("/commits", Commit, "contents: read", sha=start), MAX_PAGES):
@@ -97,7 +97,7 @@ def _ancestors(api: Api, start: str, oldest: Artifact) -> Iterator[Commit]:
 
 
 class Merges:
-    """Merged pull requests by commit, at one request for a hundred."""
+    """Finds the pull request that was merged as a commit, reading closed ones a page at a time."""
 
     def __init__(self, api: Api) -> None:
         query = {"state": "closed", "sort": "updated", "direction": "desc"}
@@ -114,6 +114,6 @@ class Merges:
         return self._merged.get(commit.sha)
 
     def _may_follow(self, commit: Commit) -> bool:
-        """A merge updates its pull request, so none that was last updated earlier can be the one."""
+        """Whether a later page can hold it. Pages go back by update time, and a merge is an update."""
         reached = self._last.updated_at if self._last else None
         return reached is None or reached >= commit.commit.committer.date

@@ -42,7 +42,7 @@ class StickyComment:
         self._key = key
 
     def write(self, text: str, stamp: Stamp) -> bool:
-        """False where a newer result stands, and stays."""
+        """Create or edit the comment. Returns False, and keeps its text, if it holds a newer result."""
         body = f"{MARKER.format(self._key, *astuple(stamp))}\n{text}"
         # Each try starts by listing, as a POST that was answered with an error may have been stored.
         return self._api.attempt(lambda: self._write(body, stamp), PERMISSION)
@@ -72,12 +72,12 @@ class StickyComment:
         ]
 
     def _is_mended_mistake(self, other: OwnComment, ours: Stamp) -> bool:
-        """Mending a mistyped path changes the key, which would leave the error's comment for good."""
+        """Whether it is an earlier push's error under a key that changed since, as when a path is fixed."""
         earlier_push = other.stamp.run_id < ours.run_id and other.stamp.head != ours.head
         return earlier_push and not other.stamp.has_cases and are_siblings(other.key, self._key)
 
     def _is_ours(self, comment: IssueComment) -> bool:
-        """Anyone can paste a marker."""
+        """Whether our account wrote it. Anyone can paste the marker into a comment."""
         return bool(comment.user) and (comment.user.login == ACTIONS_BOT or comment.user.login == self._login)
 
     def _outranks(self, theirs: Stamp, ours: Stamp) -> bool:

@@ -1,19 +1,20 @@
 """The sections of the agreement notebook: can this judge be trusted?"""
 
+from itertools import product
+
 from matplotlib.colors import LinearSegmentedColormap
 
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.concordance import MAX_LEVELS, Concordance, concordance, describe, disagreeing
-from agent_eval_action.kit.display import Section
 from agent_eval_action.kit.markup import (
     NOTHING,
-    columns,
+    Section,
+    excerpts,
     fold,
     left_out,
     note,
     paragraph,
-    quoted,
     table,
     tag,
 )
@@ -45,7 +46,7 @@ def overview(ratings: Ratings) -> Section:
         hint = note("Set `second` to another score, or `labels` to a file, to see how well they agree.")
         return Section(tag("h1", f"The score {ratings.names[0]}"), described, hint)
     found = concordance(ratings)
-    title, reading, tone = _reading(found)
+    title, reading, tone = _assessment(found)
     figures = {
         "Cohen's kappa": found.kappa,
         "Exact agreement": found.exact,
@@ -71,21 +72,16 @@ def overview(ratings: Ratings) -> Section:
     )
 
 
-def _reading(found: Concordance) -> tuple[str, str, str]:
+def _assessment(found: Concordance) -> tuple[str, str, str]:
+    """The banner's title, its explanation and its tone."""
     if not found.pairs:
-        return (
-            "Nothing to compare",
-            "No answer has both scores. Check that the ids are the run's case ids.",
-            "warn",
-        )
+        advice = "No answer has both scores. Check that the ids are the run's case ids."
+        return "Nothing to compare", advice, "warn"
     # Kappa counts a near miss as a miss, and a continuous score has only those.
     strength = found.spearman if found.kappa is None else found.kappa
     if strength is None:
-        return (
-            "Agreement cannot be measured",
-            "A score never varies. Rate answers that are good and bad.",
-            "warn",
-        )
+        advice = "A score never varies. Rate answers that are good and bad."
+        return "Agreement cannot be measured", advice, "warn"
     moderate, strong = SPEARMAN_MARKS if found.kappa is None else KAPPA_MARKS
     title, tone = GRADES[(strength >= moderate) + (strength >= strong)]
     reading = "Spearman's correlation is 0 for unrelated scores and 1 for the same order."
@@ -105,14 +101,10 @@ def distributions(ratings: Ratings) -> Section:
     if 0 < len(ratings.matched) < len(ratings.table):
         groups["Matched answers"] = ratings.matched
     with chart("How the scores spread", 2.4, len(groups), len(groups)) as (figure, axes):
-        drawn: dict[str, object] = {}
         for one, (title, rows) in zip(axes, groups.items(), strict=True):
-            drawn |= plots.histogram(
-                one, {name: rows[column].dropna() for name, column in ratings.sides.items()}
-            )
+            values = {name: rows[column] for name, column in ratings.sides.items()}
+            figure.legend_entries |= plots.histogram(one, values)
             one.set(title=title, xlabel="Score" if ratings.numeric else "Category", ylabel="Answers")
-        if drawn:
-            charts.legend(figure, drawn)
     return Section(figure, title="Distributions")
 
 
@@ -129,31 +121,19 @@ def confusion(ratings: Ratings) -> Section:
         shades = LinearSegmentedColormap.from_list("blues", ["#f4f8fb", charts.BLUE])
         places = range(len(levels))
         axes.pcolormesh(places, places, counts, cmap=shades, vmin=0, edgecolors="white", linewidth=2)
-        for row in places:
-            for column in places:
-                ink = "white" if counts[row, column] > 0.6 * counts.max() else charts.INK
-                weight = "bold" if row == column else "normal"
-                axes.text(
-                    column,
-                    row,
-                    f"{counts[row, column]:,}",
-                    ha="center",
-                    va="center",
-                    color=ink,
-                    weight=weight,
-                    size=11,
-                )
+        for row, column in product(places, places):
+            count = counts[row, column]
+            ink = "white" if count > 0.6 * counts.max() else charts.INK
+            weight = "bold" if row == column else "normal"
+            axes.text(column, row, f"{count:,}", ha="center", va="center", color=ink, weight=weight, size=11)
         axes.set_xticks(places, levels)
         axes.set_yticks(places, levels)
         axes.invert_yaxis()
         axes.set_box_aspect(0.45)
         axes.spines[:].set_visible(False)
         axes.set(ylabel=charts.short(ratings.names[0]), xlabel=charts.short(ratings.names[1]))
-    return Section(
-        note("Answers with each pair of ratings. They agree on the diagonal."),
-        figure,
-        title="Confusion matrix",
-    )
+    caption = note("Answers with each pair of ratings. They agree on the diagonal.")
+    return Section(caption, figure, title="Confusion matrix")
 
 
 def _scatter(ratings: Ratings) -> Chart:
@@ -170,7 +150,7 @@ def _scatter(ratings: Ratings) -> Chart:
         (line,) = axes.plot(ends, ends, "--", color=charts.GREY, linewidth=1)
         axes.set(ylabel=charts.short(ratings.names[0]), xlabel=charts.short(ratings.names[1]))
         axes.grid()
-        charts.legend(figure, {"answers (larger where more)": points, "full agreement": line})
+        figure.legend_entries = {"answers (larger where more)": points, "full agreement": line}
     return figure
 
 
@@ -183,15 +163,10 @@ def disagreements(ratings: Ratings, limit: int = 15) -> Section:
     for number, row in enumerate(differing.head(limit).to_dict("records")):
         given = ", ".join(f"{name} {charts.level(row[column])}" for name, column in ratings.sides.items())
         case = shortened(row["case"], 80) + (f", trial {row['trial'] + 1}" if row["trial"] else "")
-        texts = {
-            "Input": row["input"],
-            "Output": row["output"],
-            f"Reason of {ratings.names[0]}": row["reason"],
-        }
-        shown = columns(*((title, quoted(shortened(text, 2000))) for title, text in texts.items() if text))
-        cards.append(
-            fold(tag("b", case) + f" {given}", shown or note("No text was stored."), unfolded=number < 3)
-        )
+        reason = f"Reason of {ratings.names[0]}"
+        texts = excerpts({"Input": row["input"], "Output": row["output"], reason: row["reason"]}, 2000)
+        title = tag("b", case) + f" {given}"
+        cards.append(fold(title, texts or note("No text was stored."), unfolded=number < 3))
     return Section(
         NOTHING.join(cards), left_out(len(differing), limit, "disagreement"), title="Where they differ most"
     )

@@ -10,7 +10,6 @@ from typing import Any
 
 import matplotlib
 from markupsafe import Markup
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
@@ -61,6 +60,8 @@ def _styled() -> Iterator[None]:
 class Chart(Figure):
     """A matplotlib figure that shows as SVG. Its label is the text for readers who cannot see it."""
 
+    legend_entries: dict[str, Any]  # for each label, something that was drawn for it
+
     def svg(self) -> str:
         written = io.StringIO()
         with _styled():
@@ -84,12 +85,16 @@ def chart(
     rows = -(-panels // across)
     with _styled():
         figure = Chart(figsize=(WIDTH, height * rows + 0.3), layout="constrained")
+        figure.legend_entries = {}
         figure.set_label(short(description, 200))
         grid = figure.add_gridspec(rows, across, wspace=0.05, hspace=0.08)
         axes = [figure.add_subplot(grid[index]) for index in range(panels)]
         for one in axes:
             one.locator_params(nbins=5)
         yield figure, axes
+        if labels := [short(label, 40) for label in figure.legend_entries]:
+            columns = min(len(labels), 120 // (max(map(len, labels)) + 8))
+            figure.legend(figure.legend_entries.values(), labels, loc="outside upper left", ncols=columns)
 
 
 def colour(series: int) -> str:
@@ -133,9 +138,9 @@ def name_groups(axes: Axes, groups: Mapping[str, Sequence[str]]) -> list[int]:
     return [row for row, (_, is_heading) in enumerate(lines) if not is_heading]
 
 
-def legend(figure: Chart, entries: dict[str, Any]) -> None:
-    """`entries` maps each label to something that was drawn for it."""
-    handles: list[Artist] = list(entries.values())
-    labels = [short(label, 40) for label in entries]
-    across = 120 // (max(map(len, labels)) + 8)
-    figure.legend(handles, labels, loc="outside upper left", ncols=min(len(labels), across))
+def warm_up() -> None:
+    """Draw once, which loads the fonts."""
+    with chart("", 1) as (figure, (axes,)):
+        axes.set_title("0")
+        figure.legend_entries["0"] = axes.bar(0, 1)
+    figure.svg()

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from agent_eval_action.kit import charts, frames, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.loading import LoadedRun, Reference
-from agent_eval_action.kit.markup import bullets, left_out, note, paragraph, table, tag
+from agent_eval_action.kit.markup import Content, Section, bullets, left_out, note, paragraph, table, tag
 from agent_eval_action.kit.spending import RunCost
 from agent_eval_action.model.runs import USAGE_METRICS, as_text
 from agent_eval_action.reports import numbers
@@ -15,6 +14,7 @@ from agent_eval_action.reports.tables import LABELS
 from agent_eval_action.text import shortened
 
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
+SPEND_COLUMNS = ("p95 latency", "Total cost", "Judges per case")
 
 
 def overview(bills: Sequence[RunCost]) -> Section:
@@ -22,11 +22,9 @@ def overview(bills: Sequence[RunCost]) -> Section:
     score = bills[0].score if bills else None
     rows = [
         (
-            *(
-                bill.label,
-                shortened(", ".join(bill.models), 80),
-                f"{bill.summary.scored:,} of {bill.summary.cases:,}",
-            ),
+            bill.label,
+            shortened(", ".join(bill.models), 80),
+            f"{bill.summary.scored:,} of {bill.summary.cases:,}",
             numbers.number(bill.mean(score)) if score else "",
             *(numbers.value(name, bill.mean(name)) for name in USAGE_METRICS),
             numbers.seconds(latency.p95 if (latency := bill.summary.metrics.get("latency_s")) else None),
@@ -35,16 +33,7 @@ def overview(bills: Sequence[RunCost]) -> Section:
         )
         for bill in bills
     ]
-    header = [
-        "Run",
-        "Models",
-        "Cases scored",
-        score or "",
-        *LABELS.values(),
-        "p95 latency",
-        "Total cost",
-        "Judges per case",
-    ]
+    header = ["Run", "Models", "Cases scored", score or "", *LABELS.values(), *SPEND_COLUMNS]
     caveats = [
         f"`{bill.label}`: {cost.note}"
         for bill in bills
@@ -65,20 +54,18 @@ def trade_offs(bills: Sequence[RunCost]) -> Section:
     if not (score and shown and len(rated) > 1):
         return Section()
     with chart(f"{score} against cost and latency", 3.1, len(shown), 2) as (figure, axes):
-        drawn = {}
         for one, metric in zip(axes, shown, strict=True):
             for number, bill in enumerate(rated):
                 if (spent := bill.mean(metric)) is not None:
                     marker = charts.MARKERS[number % len(charts.MARKERS)]
                     point = spent, bill.mean(score) or 0
-                    drawn[bill.label] = one.scatter(
+                    figure.legend_entries[bill.label] = one.scatter(
                         *point, s=80, color=charts.colour(number), marker=marker, edgecolor="white"
                     )
             one.margins(0.25)
             one.set_xlim(0, 1.15 * max(bill.mean(metric) or 0 for bill in rated) or 1)
             one.set(xlabel=charts.unit(metric), ylabel=f"Mean {charts.short(score)}")
             one.grid()
-        charts.legend(figure, drawn)
     missing = [
         f"`{bill.label}` is left out where its {LABELS[metric].lower()} is unknown."
         for metric in shown
@@ -107,17 +94,16 @@ def _bars(metric: str, parts: dict[int, dict[str, dict[str, float]]], labels: li
         rows[title] = list(plots.largest(totals))
     height = 0.4 + (len(rows) + sum(map(len, rows.values()))) * (0.06 + 0.17 * len(parts))
     with chart(TITLES[metric], height) as (figure, (axes,)):
-        drawn = {}
         places = charts.name_groups(axes, rows)
         thickness = 0.84 / len(parts)
         for place, (number, splits) in enumerate(parts.items()):
             sizes = [_size(splits[title], name, names) for title, names in rows.items() for name in names]
             positions = [row - 0.42 + thickness * (place + 0.5) for row in places]
-            bars = drawn[labels[number]] = axes.barh(positions, sizes, thickness, color=charts.colour(number))
+            bars = axes.barh(positions, sizes, thickness, color=charts.colour(number))
+            figure.legend_entries[labels[number]] = bars
             axes.bar_label(bars, [numbers.value(metric, size) if size else "" for size in sizes], padding=4)
         axes.margins(x=0.12)
         axes.set_xlabel(f"Mean {plots.PER_CASE[metric]}")
-        charts.legend(figure, drawn)
     return figure
 
 

@@ -11,8 +11,7 @@ import pandas as pd
 from agent_eval_action.baselines.sources import load
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit import frames
-from agent_eval_action.kit.display import Section
-from agent_eval_action.kit.markup import paragraph, table
+from agent_eval_action.kit.markup import Section, paragraph, table
 from agent_eval_action.model.run_file import RUN_FILE
 from agent_eval_action.model.runs import Experiment, Run
 

@@ -1,13 +1,19 @@
-"""The few kinds of HTML that the kit shows. Every `str` is escaped; only `Markup` passes as it is."""
+"""What the kit shows: HTML, and sections of HTML and charts. Every `str` is escaped; only `Markup` is not."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
 
 from markupsafe import Markup, escape
 
+from agent_eval_action.kit.charts import Chart
 from agent_eval_action.reports import numbers
+from agent_eval_action.text import printable, shortened
 
 NOTHING = Markup()
+STYLE = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
+Content = Markup | Chart | None
 
 
 def tag(name: str, *content: str, style: str = "") -> Markup:
@@ -62,6 +68,11 @@ def columns(*titled: tuple[str, str]) -> Markup:
     return tag("div", *blocks, style="columns") if blocks else NOTHING
 
 
+def excerpts(texts: Mapping[str, str | None], limit: int) -> Markup:
+    """The texts that are not empty, side by side under their titles, each cut to `limit` characters."""
+    return columns(*((title, quoted(shortened(text, limit))) for title, text in texts.items() if text))
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "") -> Markup:
     """`align` has a letter for each column: "r" for numbers, "l" for the rest. Empty columns are left out."""
     used = [column for column in range(len(header)) if any(row[column] for row in rows)]
@@ -80,3 +91,39 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "")
 def left_out(total: int, shown: int, noun: str) -> Markup:
     """Says so where a list was cut."""
     return note(f"Showing {shown:,} of {numbers.count(total, noun)}.") if total > shown else NOTHING
+
+
+class Section:
+    """Leave it as the last line of a cell to show it. With no content it shows nothing, not even a title."""
+
+    def __init__(self, *blocks: Content, title: str = "") -> None:
+        self.blocks = [block for block in blocks if block]
+        if title and self.blocks:
+            self.blocks.insert(0, tag("h2", title))
+
+    @property
+    def charts(self) -> list[Chart]:
+        """The matplotlib figures, to change or save."""
+        return [block for block in self.blocks if isinstance(block, Chart)]
+
+    def outputs(self) -> Iterator[dict[str, str]]:
+        """Jupyter outputs, each by media type."""
+        for is_text, group in groupby(self.blocks, key=lambda block: isinstance(block, Markup)):
+            if not is_text:
+                yield from (chart._repr_mimebundle_() for chart in group if isinstance(chart, Chart))
+                continue
+            # The `ignore` classes keep Jupyter from reading the text between two dollar signs as a formula.
+            classes = "agent-eval tex2jax_ignore mathjax_ignore"
+            html = tag(
+                "div",
+                tag("style", STYLE),
+                *(text for text in group if isinstance(text, Markup)),
+                style=classes,
+            )
+            yield {"text/html": printable(str(html), stand_in="\ufffd")}
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import publish_display_data
+
+        for output in self.outputs():
+            publish_display_data(output)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""One case across runs and trials."""
+"""One case across runs and trials: its scores, its differences, and its steps as a tree and a timeline."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,17 @@ from markupsafe import Markup
 
 from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.kit import charts
 from agent_eval_action.kit.api import compare
-from agent_eval_action.kit.case_cards import diff_table, score_cell
-from agent_eval_action.kit.display import Content, Section
+from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import (
+    NOTHING,
+    Content,
+    Section,
     badge,
     columns,
+    excerpts,
     fold,
     left_out,
     link,
@@ -24,8 +28,8 @@ from agent_eval_action.kit.markup import (
     table,
     tag,
 )
-from agent_eval_action.kit.step_tree import step_tree, timeline
-from agent_eval_action.model.runs import Case, Experiment, Score, Trial, as_text
+from agent_eval_action.kit.report import diff_table, score_cell
+from agent_eval_action.model.runs import Case, Experiment, Failure, Score, Step, Trial, as_text
 from agent_eval_action.reports import numbers
 from agent_eval_action.reports.links import trace_url
 from agent_eval_action.text import shortened
@@ -34,17 +38,21 @@ TEXT_CHARACTERS = 10_000
 MAX_ROWS = 100
 MAX_COLUMNS = 10
 USAGE = {"cost_usd": "Cost", "tokens": "Tokens", "latency_s": "Latency"}
+MAX_STEPS = 150
+MAX_BARS = 40
+MAX_INDENT = 8
+STEP_CHARACTERS = 1_500
+COLOURS = {"model": charts.BLUE, "tool": charts.ORANGE, "retriever": charts.GREEN, "failed": charts.RED}
 
 
 @dataclass
-class Appearance:
-    """A case in one run."""
-
+class CaseInRun:
     run: LoadedRun
     experiment: Experiment
     case: Case
 
     def attempts(self) -> Iterator[tuple[str, Trial]]:
+        """Its trials and re-runs, each with a label."""
         kinds = {
             "trial": self.case.trials,
             "re-run": self.case.candidate_reruns,
@@ -62,7 +70,7 @@ def find(
     experiment: str | None = None,
     *,
     config: Reference | None = None,
-) -> list[Appearance]:
+) -> list[CaseInRun]:
     """The case in each run that has it. With no id, the first run's worst case."""
     if case is None:
         summary = compare(runs[0], runs[1] if len(runs) > 1 else None, config=config).summary
@@ -79,22 +87,22 @@ def find(
             own = holders[0] if len(holders) == 1 else run.experiment()
             matches = [(other, other.record.counterpart(own, run.record)) for other in runs]
             return [
-                Appearance(other, one, one.cases[case]) for other, one in matches if one and case in one.cases
+                CaseInRun(other, one, one.cases[case]) for other, one in matches if one and case in one.cases
             ]
     known = [name for one in runs[0].record.experiments.values() for name in one.cases]
     raise UserError(f"No run has a case `{case}`. {suggest(case, known)}")
 
 
-def _by_turn(found: Sequence[Appearance]) -> list[tuple[int, Appearance, str, Trial]]:
-    """Every run gets its first trial in before any gets a second."""
+def _interleaved(found: Sequence[CaseInRun]) -> list[tuple[int, CaseInRun, str, Trial]]:
+    """The first trial of every run, then the second of every run, and so on, each with that number."""
     ranked = [(turn, one, *attempt) for one in found for turn, attempt in enumerate(one.attempts())]
     return sorted(ranked, key=lambda entry: entry[0])
 
 
-def overview(found: Sequence[Appearance]) -> Section:
+def overview(found: Sequence[CaseInRun]) -> Section:
     """The question, and how each trial did."""
     first = found[0]
-    attempts = _by_turn(found)
+    attempts = _interleaved(found)
     # A run is named over its first column only: folder names are long.
     shown = [
         (label.removeprefix(f"{one.run.label}, ") if turn else label, trial)
@@ -133,9 +141,9 @@ def overview(found: Sequence[Appearance]) -> Section:
     )
 
 
-def differences(found: Sequence[Appearance]) -> Section:
+def differences(found: Sequence[CaseInRun]) -> Section:
     """The first run against each of the others. In a single run, its other trials against its first."""
-    firsts = [attempt for appearance in found for attempt in list(appearance.attempts())[:1]]
+    firsts = [attempt for in_run in found for attempt in list(in_run.attempts())[:1]]
     if len(found) > 1:
         pairs = [(before, firsts[0]) for before in firsts[1:]]
     else:
@@ -151,25 +159,17 @@ def differences(found: Sequence[Appearance]) -> Section:
     )
 
 
-def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
+def trials(found: Sequence[CaseInRun], limit: int = 10) -> Section:
     """Each trial's output, scores with their reasons, timeline and tree of steps."""
-    ranked = _by_turn(found)
+    ranked = _interleaved(found)
     shown = ranked[:limit]
     longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
     blocks: list[Content] = []
-    for _, appearance, label, trial in shown:
+    for _, in_run, label, trial in shown:
         blocks += [
             tag("h3", label, style="experiment")
-            + link("Open the trace", trace_url(appearance.experiment, trial)),
-            *(
-                columns(
-                    (
-                        f"Error in {one.source or one.stage}",
-                        _text(one.traceback or f"{one.name}: {one.message}"),
-                    )
-                )
-                for one in trial.failures
-            ),
+            + link("Open the trace", trace_url(in_run.experiment, trial)),
+            *map(_failure, trial.failures),
             None if trial.crashed else columns(("Output", _text(trial.output))),
             _scores(trial),
             timeline(trial.steps, longest),
@@ -177,6 +177,11 @@ def trials(found: Sequence[Appearance], limit: int = 10) -> Section:
             step_tree("Calls by judges", trial.judge_steps),
         ]
     return Section(*blocks, left_out(len(ranked), limit, "trial"), title="Trials")
+
+
+def _failure(failure: Failure) -> Markup:
+    text = failure.traceback or f"{failure.name}: {failure.message}"
+    return columns((f"Error in {failure.source or failure.stage}", _text(text)))
 
 
 def _scores(trial: Trial) -> Markup:
@@ -208,3 +213,74 @@ def _text(value: object) -> Markup:
     if isinstance(value, dict | list):
         return quoted(shortened(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
     return quoted(shortened(as_text(value), TEXT_CHARACTERS))
+
+
+def in_tree_order(steps: Sequence[Step]) -> list[tuple[int, Step]]:
+    """Each step with its depth, children right after their parent."""
+    known = {step.id for step in steps}
+    children: dict[str | None, list[Step]] = {}
+    for step in steps:
+        children.setdefault(step.parent if step.parent in known else None, []).append(step)
+    ordered = []
+    waiting = [(0, step) for step in reversed(children.pop(None, []))]
+    while waiting:
+        depth, step = waiting.pop()
+        ordered.append((depth, step))
+        waiting += [(depth + 1, child) for child in reversed(children.pop(step.id, []))]
+    return ordered
+
+
+def step_tree(title: str, steps: Sequence[Step]) -> Markup:
+    if not steps:
+        return NOTHING
+    lines = []
+    for depth, step in in_tree_order(steps)[:MAX_STEPS]:
+        line = _step(step)
+        for _ in range(min(depth, MAX_INDENT)):
+            line = tag("div", line, style="nested")
+        lines.append(line)
+    tree = tag("div", *lines, style="tree")
+    return tag("div", title, style="label") + tree + left_out(len(steps), MAX_STEPS, "step")
+
+
+def _step(step: Step) -> Markup:
+    facts = [
+        step.kind,
+        step.model,
+        step.prompt,
+        None if step.duration_s is None else numbers.seconds(step.duration_s),
+        ", ".join(f"{tokens:,} {kind}" for kind, tokens in step.usage.items()) + " tokens"
+        if step.usage
+        else None,
+        None if step.cost_usd is None else numbers.money(step.cost_usd),
+    ]
+    title = [tag("b", shortened(step.name, 80)), tag("span", " · ".join(filter(None, facts)), style="quiet")]
+    texts = {"Input": step.input, "Output": step.output, "Error": step.error}
+    return fold(
+        Markup(" ").join([*title, badge("failed", "bad") if step.error else NOTHING]),
+        excerpts(texts, STEP_CHARACTERS) or tag("span", "No text was stored for this step.", style="quiet"),
+    )
+
+
+def timeline(steps: Sequence[Step], until_s: float = 0) -> Chart | None:
+    """When each step ran. Give several trials the same `until_s` to put them on one scale."""
+    timed = [
+        step for _, step in in_tree_order(steps) if step.start_s is not None and step.duration_s is not None
+    ]
+    if not timed:
+        return None
+    shown = timed[:MAX_BARS]
+    with chart("Timeline of the steps", 0.6 + 0.22 * len(shown)) as (figure, (axes,)):
+        for row, step in enumerate(shown):
+            kind = "failed" if step.error else step.kind if step.kind in COLOURS else "other"
+            colour = COLOURS.get(kind, charts.GREY)
+            # The edge keeps an instant step visible.
+            bar = axes.barh(row, step.duration_s or 0, 0.6, step.start_s, color=colour, edgecolor=colour)
+            if step.error:
+                bar[0].set(hatch="///", fill=False)
+            figure.legend_entries[kind] = bar
+        charts.name_rows(axes, [step.name for step in shown])
+        axes.set_xlim(0, max(axes.get_xlim()[1], until_s))
+        first = f", first {len(shown)} of {len(timed):,} steps" if len(timed) > len(shown) else ""
+        axes.set_xlabel(f"Time since the task started (s){first}")
+    return figure

@@ -31,15 +31,14 @@ def deltas(experiment: ExperimentSummary) -> Chart | None:
     panels = [dict(list(group.items())[:MAX_DELTAS]) for group in (scores, usage) if group]
     if not panels:
         return None
+    description = "Changes from the baseline, with intervals"
     height = 0.6 + 0.3 * max(map(len, panels))
-    with chart("Changes from the baseline, with intervals", height, len(panels), len(panels)) as (
+    with chart(description, height, len(panels), len(panels)) as (
         figure,
         axes,
     ):
-        drawn: dict[str, object] = {}
         for one, group in zip(axes, panels, strict=True):
-            drawn |= _intervals(one, group)
-        charts.legend(figure, drawn)
+            figure.legend_entries |= _intervals(one, group)
     return figure
 
 
@@ -51,9 +50,7 @@ def _intervals(axes: Axes, metrics: Mapping[str, Metric]) -> dict[str, object]:
         if ends := metric.relative_interval if relative else metric.interval:
             axes.plot(ends, [row, row], color=colour, linewidth=2.5, solid_capstyle="round")
         change = metric.relative if relative else metric.delta
-        label = (
-            metric.verdict.replace("_", " ") if metric.verdict != "untested" else "within noise or untested"
-        )
+        label = metric.verdict.replace("_", " ").replace("untested", "within noise or untested")
         (drawn[label],) = axes.plot([change or 0], [row], marker, color=colour, markersize=8)
     axes.axvline(0, color=charts.INK, linewidth=0.8, zorder=1)
     charts.name_rows(axes, list(metrics))
@@ -108,12 +105,12 @@ def distributions(sides: Mapping[str, pd.DataFrame], metrics: Sequence[str]) -> 
     if not present:
         return None
     with chart("How each metric spreads over the cases", 1.9, len(present), 3) as (figure, axes):
-        drawn: dict[str, object] = {}
         for one, name in zip(axes, present, strict=True):
-            drawn |= histogram(one, {label: cases[name] for label, cases in sides.items() if name in cases})
+            values = {label: cases[name] for label, cases in sides.items() if name in cases}
+            figure.legend_entries |= histogram(one, values)
             one.set_xlabel(charts.unit(name))
-        if len(drawn) > 1:
-            charts.legend(figure, drawn)
+        if len(figure.legend_entries) == 1:
+            figure.legend_entries.clear()
     return figure
 
 

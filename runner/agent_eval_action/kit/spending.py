@@ -14,12 +14,12 @@ from agent_eval_action.model.summary import ExperimentSummary
 
 @dataclass
 class RunCost:
-    """One experiment of one run."""
+    """The cost, time and quality of one experiment of one run."""
 
     label: str
     experiment: Experiment
     summary: ExperimentSummary
-    score: str | None  # the measure of quality, the same on every bill
+    score: str | None  # the measure of quality, the same for every run
 
     @property
     def models(self) -> list[str]:
@@ -54,7 +54,7 @@ def bills(
     *,
     config: Reference | None = None,
 ) -> list[RunCost]:
-    """A bill for each experiment of each run, or for the named one."""
+    """The cost of each experiment of each run, or of the named one."""
     found = []
     for run in runs:
         wanted = run.experiment(experiment).name if experiment else None

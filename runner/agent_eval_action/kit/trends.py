@@ -7,9 +7,19 @@ from matplotlib.axes import Axes
 
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.charts import chart
-from agent_eval_action.kit.display import Content, Section
 from agent_eval_action.kit.history import History, Point
-from agent_eval_action.kit.markup import badge, bullets, left_out, note, paragraph, sentence, table, tag
+from agent_eval_action.kit.markup import (
+    Content,
+    Section,
+    badge,
+    bullets,
+    left_out,
+    note,
+    paragraph,
+    sentence,
+    table,
+    tag,
+)
 from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.model.summary import ExperimentSummary, Metric
 from agent_eval_action.reports import numbers
@@ -38,20 +48,13 @@ def over_time(history: History) -> Section:
     blocks: list[Content] = []
     experiments = _experiments(history)
     for name, series in experiments.items():
-        known = [
-            metric
-            for one in reversed(series.values())
-            for metric, m in one.metrics.items()
-            if m.value is not None
-        ]
-        known = list(dict.fromkeys(known))
+        metrics = (named for one in reversed(series.values()) for named in one.metrics.items())
+        known = list(dict.fromkeys(key for key, metric in metrics if metric.value is not None))
         if not (shown := plots.panels_for(known, MAX_PANELS)):
             continue
         with chart(f"The metrics of {name}, run by run", 2.2, len(shown), 2) as (figure, axes):
-            drawn: dict[str, object] = {}
             for one, metric in zip(axes, shown, strict=True):
-                drawn |= _line(one, history, series, metric)
-            charts.legend(figure, drawn)
+                figure.legend_entries |= _line(one, history, series, metric)
         heading = tag("h3", name, style="experiment") if len(experiments) > 1 else None
         blocks += [heading, figure, left_out(len(known), len(shown), "metric")]
     return Section(*blocks, title="Run by run")
@@ -90,22 +93,12 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
             at, values[at], marker, color=colour, markersize=8
         )
         if at in shifted[-NAMED_SHIFTS:]:
-            rose = (metrics[at].delta or 0) > 0
+            offset = (0, 8 if (metrics[at].delta or 0) > 0 else -15)
             label = charts.short(points[at].name, 14)
-            axes.annotate(
-                label,
-                (at, values[at]),
-                (0, 8 if rose else -15),
-                textcoords="offset points",
-                ha="center",
-                size=8,
-            )
+            axes.annotate(label, (at, values[at]), offset, textcoords="offset points", ha="center", size=8)
     ticks = range(len(points) - 1, -1, -max(1, -(-len(points) // 5)))
-    axes.set_xticks(
-        ticks,
-        [f"{points[at].summary.created_at:%b %d}\n{charts.short(points[at].name, 10)}" for at in ticks],
-        size=8,
-    )
+    labels = [f"{points[at].summary.created_at:%b %d}\n{charts.short(points[at].name, 10)}" for at in ticks]
+    axes.set_xticks(ticks, labels, size=8)
     axes.set(xlim=(-0.6, len(points) - 0.4), xlabel="Run", title=charts.unit(name), ylabel="Mean")
     axes.margins(y=0.3)
     if name in LABELS:
@@ -119,12 +112,10 @@ def shifts(history: History) -> Section:
     several = len(_experiments(history)) > 1
     rows = [
         (
-            *(
-                tag("code", point.name),
-                _day(point),
-                experiment.name if several else "",
-                LABELS.get(name) or tag("code", name),
-            ),
+            tag("code", point.name),
+            _day(point),
+            experiment.name if several else "",
+            LABELS.get(name) or tag("code", name),
             *(numbers.value(name, metric.baseline), numbers.value(name, metric.paired_value)),
             *(numbers.delta(name, metric.delta), badge(metric.verdict, TONES[metric.verdict])),
         )

@@ -114,7 +114,7 @@ def _is_ambiguous(raw: str) -> bool:
 
 
 def _metadata(item: ApiRow) -> dict[str, Any]:
-    """The server turns values into text and nested keys into dotted ones."""
+    """Restores the metadata. The server turns values into text and nested keys into dotted ones."""
     metadata: dict[str, Any] = {}
     expect: dict[str, Any] = {}
     for key, raw in (item.get("experimentItemMetadata") or {}).items():

@@ -61,7 +61,7 @@ def _age_s(found: ApiRow) -> float:
 
 
 def _looks_whole(run: Run) -> bool:
-    """Items can be read seconds before their scores, and the server marks no experiment as finished."""
+    """Whether every trial has steps and the same scores. The server never says that all have arrived."""
     (experiment,) = run.experiments.values()
     trials = [trial for case in experiment.cases.values() for trial in case.trials if not trial.crashed]
     names = {frozenset(s.name for s in trial.scores if s.source == "evaluator") for trial in trials}

@@ -23,7 +23,7 @@ NOT_MARKED = "this SDK does not mark evaluators' calls, and no step returned the
 
 
 class Trace:
-    """Items share one where the script wraps its experiment in a span."""
+    """A trace's observations and scores. Items share a trace if the script wraps them in a span."""
 
     def __init__(self, observations: list[ApiRow], scores: list[ApiRow], items: int) -> None:
         self.by_id = {row["id"]: row for row in observations}
@@ -98,7 +98,7 @@ def scores_of(item: ApiRow, trace: Trace, trial: Trial) -> list[tuple[ApiRow, st
 
 
 def _crash(item: ApiRow, root: ApiRow | None) -> str | None:
-    """A task may also mark its span as an error and still return an answer."""
+    """The task's error, if it raised one. A span marked as an error that has an answer is no crash."""
     output = item.get("output") or ""
     if item.get("level") != "ERROR" or (output and not output.startswith("Error: ")):
         return None
@@ -128,7 +128,7 @@ def _split(item: ApiRow, root: ApiRow, trace: Trace, trial: Trial) -> tuple[list
 
 
 def _returned(row: ApiRow, item: ApiRow) -> bool:
-    """Model clients record the answer inside a message."""
+    """Whether the observation's output is the item's answer, or a message that holds it."""
     output, answer = parsed(row.get("output")), parsed(item.get("output"))
     fields = list(map(parsed, output.values())) if isinstance(output, dict) else []
     return answer not in (None, "") and answer in (output, *fields)
@@ -177,7 +177,7 @@ def _span(row: ApiRow, judge: bool) -> Span:
 
 
 def _whole_cost(row: ApiRow, usage: dict[str, int]) -> dict[str, float] | None:
-    """Where the server lacks a price, it gives 0 for the model or skips that kind of token."""
+    """The server's costs, if complete. Lacking a price, it gives 0 or skips that kind of token."""
     costs: dict[str, float] = row.get("costDetails") or {}
     skipped_some = set() < costs.keys() - {"total"} < usage.keys() - {"total"}
     return costs if any(costs.values()) and not skipped_some else None

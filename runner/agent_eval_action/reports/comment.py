@@ -1,10 +1,14 @@
 """The pull-request comment and job summary. The summary may come from a fork: no text in it is trusted."""
 
+import re
+import textwrap
 from dataclasses import dataclass
+from itertools import islice
 
-from agent_eval_action.model.summary import ExperimentSummary, Status, Summary
-from agent_eval_action.reports import wording
-from agent_eval_action.reports.comment_section import langfuse_link, section, warnings
+from agent_eval_action.model.runs import USAGE_METRICS
+from agent_eval_action.model.summary import CaseRow, Crash, ExperimentSummary, Status, Summary
+from agent_eval_action.reports import case_lines as cases
+from agent_eval_action.reports import numbers, tables, wording
 from agent_eval_action.reports.markdown import (
     GAP,
     CommentBlock,
@@ -17,12 +21,22 @@ from agent_eval_action.reports.markdown import (
     size,
     table_row,
 )
-from agent_eval_action.text import one_line, without_commands
+from agent_eval_action.text import one_line, quoted, without_commands
 
 ICONS: dict[Status, str] = {"passed": "✅", "regression": "❌", "error": "🚨"}
 MAX_OVERVIEW_ROWS = 10
 MAX_SECTIONS = 40
 SMALLEST_SECTION = 1_500
+MAX_SENTENCES = 4
+MAX_CHANGED_CASES = 25
+MAX_CRASHES = 8
+ITEM_SCORES = 3
+ITEM_CHARACTERS = 100
+CASE_COLUMNS = 96  # what a code block shows on a pull request without scrolling
+TONE_ICONS: dict[tables.Tone, str] = {"bad": "❌ ", "warn": "⚠️ ", "good": "✅ ", "plain": ""}
+
+_LANGFUSE_PAGE = re.compile(r"https?://[^?#]+/project/[^/]+/(traces|datasets|experiments)\b")
+_GITHUB_PAGE = re.compile(r"/(issues|pull|commit|discussions)/", re.IGNORECASE)
 
 
 @dataclass
@@ -40,11 +54,7 @@ def render_comment(summary: Summary, links: Links | None = None, *, limit: int =
     only = experiments[0] if len(experiments) == 1 else None
     ending = fit([_reproduce(summary), _footer(summary, links or Links(), only)], limit // 3)
     room = limit - size(heading + ending) - 3 * len(GAP)
-    if only:
-        context = [wording.baseline(summary)]
-        body = fit(section(only, context, wording.alerts(summary), _notes(summary)), room)
-    else:
-        body = _several(summary, experiments, room)
+    body = fit(_section(summary, only, is_alone=True), room) if only else _several(summary, experiments, room)
     page = without_commands(GAP.join(filter(None, [heading, body, ending])) + "\n")
     # A limit may be too small even for the heading.
     return page if size(page) <= limit else f"### {icon} {summary.status}\n"[: limit // 2]
@@ -58,12 +68,8 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         MAX_OVERVIEW_ROWS,
         head="| Experiment | Result | Scored | Why |\n|---|---|--:|---|\n",
     )
-    parts = [
-        fit(
-            [CommentBlock([prose(wording.baseline(summary))]), warnings(wording.alerts(summary)), overview],
-            room,
-        )
-    ]
+    baseline = CommentBlock([prose(wording.baseline(summary))])
+    parts = [fit([baseline, _warnings(wording.alerts(summary)), overview], room)]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
         title = f"{ICONS[experiment.status]} {html_code(experiment.name)} {wording.outcome(experiment)}"
@@ -71,15 +77,11 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         share = room // min(len(experiments) - place, 4)
         if share < SMALLEST_SECTION:
             break
-        blocks = section(experiment, [], [], _notes(summary))
-        blocks.append(CommentBlock([langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
+        blocks = _section(summary, experiment, is_alone=False)
+        blocks.append(CommentBlock([_langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
         parts.append(head + fit(blocks, share - size(head + tail + GAP)) + tail)
         room -= size(parts[-1] + GAP)
     return GAP.join(filter(None, parts))
-
-
-def _notes(summary: Summary) -> list[str]:
-    return [] if summary.case_text else ["The text of cases is withheld, as `case_text` is off."]
 
 
 def _overview_row(experiment: ExperimentSummary) -> str:
@@ -109,8 +111,161 @@ def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> C
     parts = [
         link("Report", links.report),
         link("Notebook", links.notebook),
-        langfuse_link("Compare in Langfuse" if compares else "Open in Langfuse", address),
+        _langfuse_link("Compare in Langfuse" if compares else "Open in Langfuse", address),
         link("Job log", links.job),
         f"Commit {code(summary.commit[:7])}" if summary.commit else "",
     ]
     return CommentBlock([" · ".join(filter(None, parts))])
+
+
+def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool) -> list[CommentBlock]:
+    """An experiment's first screen, then its folds. If it is the only one, it also speaks for the run."""
+    context, alerts = ([wording.baseline(summary)], wording.alerts(summary)) if is_alone else ([], [])
+    explanation = experiment.explanation
+    main_metrics, other_metrics = tables.metric_tables(experiment)
+    reasons = [wording.sentence(reason) for reason in experiment.reasons]
+    lone_reason = reasons if len(reasons) == 1 else []
+    opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
+    groups = tables.group_table(experiment)
+    details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:]]
+    details += [] if summary.case_text else ["The text of cases is withheld, as `case_text` is off."]
+    return [
+        _bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
+        CommentBlock([opening]),
+        _warnings([*alerts, *map(wording.sentence, experiment.warnings)]),
+        _bullets(list(map(wording.sentence, experiment.accepted)), "Accepted, so not blocking:"),
+        _table(main_metrics),
+        _bullets(explanation.findings, "What changed:"),
+        _bullets(explanation.differences, "Also different:" if explanation.findings else "Different:"),
+        _bullets(
+            [*wording.categories(experiment)[:MAX_SENTENCES], *wording.small_print(experiment)], most=10
+        ),
+        _crashes(experiment),
+        _changed_cases(experiment),
+        _table(other_metrics).folded(numbers.count(len(other_metrics.rows), "more metric"), rank=2),
+        *_attributions(experiment),
+        _table(groups).folded(f"By {html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3),
+        _all_items(experiment),
+        _bullets(details, most=30).folded("Notes", rank=2),
+    ]
+
+
+def _bullets(sentences: list[str], label: str = "", most: int = MAX_SENTENCES) -> CommentBlock:
+    """One sentence as a paragraph, several as a list."""
+    if len(sentences) == 1:
+        return CommentBlock([prose(sentences[0])], head=f"**{label}** " if label else "")
+    items = (f"- {prose(sentence)}" for sentence in sentences)
+    return CommentBlock(items, len(sentences), most, head=f"**{label}**\n" if label else "")
+
+
+def _warnings(sentences: list[str]) -> CommentBlock:
+    return CommentBlock(
+        (f"> ⚠️ {prose(text)}" for text in sentences), len(sentences), 2 * MAX_SENTENCES, joint="\n>\n"
+    )
+
+
+def _langfuse_link(label: str, address: str | None) -> str:
+    """Only to what looks like a page of Langfuse. A link to an issue would leave a trace there."""
+    fits = address and _LANGFUSE_PAGE.match(address[:500]) and not _GITHUB_PAGE.search(address)
+    return link(label, address) if fits else ""
+
+
+def _table(table: tables.Table) -> CommentBlock:
+    def row(place: int) -> str:
+        cells = [prose(cell) for cell in table.rows[place]]
+        if table.tones:
+            cells[-1] = TONE_ICONS[table.tones[place]] + cells[-1]
+        return table_row(cells)
+
+    rules = ["---", *["--:"] * (len(table.header) - 2), "---" if table.tones else "--:"]
+    head = f"{table_row(map(prose, table.header))}\n|{'|'.join(rules)}|\n"
+    note = f"{GAP}{prose(table.note)}" if table.note else ""
+    return CommentBlock(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
+
+
+def _crashes(experiment: ExperimentSummary) -> CommentBlock:
+    def describe(crash: Crash) -> str:
+        lines = wording.crash_lines(crash)
+        return prose(wording.crash_title(crash), 1_500) + GAP + code_block(lines)
+
+    crashes = wording.crashes(experiment)
+    title = "Traceback"
+    if experiment.errored and crashes:
+        more = f" and {len(crashes) - 1:,} more" if len(crashes) > 1 else ""
+        title = (
+            f"{numbers.count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
+        )
+    return CommentBlock(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
+
+
+def _changed_cases(experiment: ExperimentSummary) -> CommentBlock:
+    def describe(row: CaseRow) -> str:
+        parts = [
+            f"{code(row.id, 80)} **{cases.CHANGE_WORDS[row.change]}**",
+            prose(cases.score_changes(row)),
+            _langfuse_link("Trace", row.trace_url),
+        ]
+        lines = [
+            part
+            for line in cases.case_lines(row)
+            for part in textwrap.wrap(
+                line.text,
+                CASE_COLUMNS,
+                initial_indent=f"{line.sign} {line.label:9}",
+                subsequent_indent=f"{line.sign:11}",
+                break_on_hyphens=False,
+            )
+        ]
+        return " · ".join(filter(None, parts)) + (GAP + code_block(lines, "diff") if lines else "")
+
+    rows = cases.changed_rows(experiment)
+    total = len({*experiment.newly_failing, *experiment.fixed, *(row.id for row in rows)})
+    block = CommentBlock(map(describe, cases.sample(rows, MAX_CHANGED_CASES)), total, joint=GAP)
+    return block.folded(cases.changes_title(experiment), rank=1)
+
+
+def _attributions(experiment: ExperimentSummary) -> list[CommentBlock]:
+    explanation = experiment.explanation
+    return [
+        _bullets(tables.attribution_lines(name, parts)).folded(
+            f"Where the {noun} changed ({numbers.delta(name, parts.total)} a case)", rank=3
+        )
+        for name, noun, parts in (
+            ("cost_usd", "cost", explanation.cost),
+            ("latency_s", "time", explanation.latency),
+        )
+        if parts and name in experiment.metrics and tables.stands_out(name, experiment.metrics[name])
+    ]
+
+
+def _all_items(experiment: ExperimentSummary) -> CommentBlock:
+    rows = experiment.rows
+    known = [*experiment.metrics, *experiment.categories]
+    present = {name for row in rows for name in row.scores}
+    scores = list(
+        islice((name for name in known if name in present and name not in USAGE_METRICS), ITEM_SCORES)
+    )
+    compared = any(row.change != "new" for row in rows)
+    has_text = any(row.input or row.after or row.error or row.comments for row in rows)
+
+    def cells(row: CaseRow) -> dict[str, str]:
+        name = code(row.id, 60)
+        found = {"Case": f"{name} {_langfuse_link('↗', row.trace_url)}".strip()}
+        if compared:
+            found["Change"] = "" if row.change in ("same", "new") else cases.CHANGE_WORDS[row.change]
+        found |= {
+            prose(quoted(score, 40)): prose(cases.score(score, row.scores.get(score))) for score in scores
+        }
+        if has_text:
+            remarks = [code(remark, ITEM_CHARACTERS) for remark in cases.remarks(row)]
+            found["Input"] = code(row.input, ITEM_CHARACTERS)
+            found["Output"] = "<br>".join([code(row.error or row.after, ITEM_CHARACTERS), *remarks])
+        return found
+
+    header = list(cells(rows[0])) if rows else []
+    block = CommentBlock(
+        (table_row(cells(row).values()) for row in rows),
+        max(experiment.cases, len(rows)),
+        head=f"{table_row(header)}\n{'|---' * len(header)}|\n",
+    )
+    return block.folded(f"All items ({experiment.cases:,})", rank=4)

@@ -1,8 +1,10 @@
 """The comment's content for a terminal or a CI log. Colour only repeats what the words say."""
 
-import re
-import textwrap
-from unicodedata import east_asian_width
+from rich.cells import cell_len
+from rich.console import Console
+from rich.style import Style
+from rich.table import Column, Table
+from rich.text import Text
 
 from agent_eval_action.model.summary import ExperimentSummary, Status, Summary
 from agent_eval_action.reports import case_lines as cases
@@ -14,14 +16,15 @@ MAX_TABLE_ROWS = 40
 MAX_CASES = 3
 MAX_CRASHES = 5
 SENTENCE_CHARACTERS = 1_500
+MIN_LABEL_COLUMNS = 8
 
 _STATUS: dict[Status, tuple[str, str]] = {
     "passed": ("PASSED", "good"),
     "regression": ("REGRESSION", "bad"),
     "error": ("ERROR", "bad"),
 }
-_COLOURS = {"bad": "31", "-": "31", "warn": "33", "!": "33", "good": "32", "+": "32", "title": "1"}
-_SECOND_HALF = "\0"  # stands for the second column of a wide character while lines are measured
+_STYLES = {"title": "bold", "bad": "red", "warn": "yellow", "good": "green"}
+_STYLES |= {"-": "red", "!": "yellow", "+": "green"}  # the signs of a diff
 
 
 def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) -> str:
@@ -99,21 +102,18 @@ def _crashes(page: "_Page", experiment: ExperimentSummary) -> None:
 
 
 class _Page:
+    """Gives rich only `Text`. In a `str`, it would read brackets as markup."""
+
     def __init__(self, width: int, colour: bool) -> None:
-        self.width = width
         self.colour = colour
         self.lines: list[str] = []
+        self._console = Console(width=width, height=1, legacy_windows=False)  # lays out, and prints nothing
 
     def say(self, text: str, lead: str = "", tone: str = "") -> None:
-        wrapped = textwrap.wrap(
-            _measured(one_line(text, SENTENCE_CHARACTERS)),
-            self.width - 1,  # a wide character may straddle the break
-            initial_indent=lead,
-            subsequent_indent=" " * len(lead),
-            break_on_hyphens=False,
-        )
-        for line in wrapped:
-            self._add(line, tone)
+        room = self._console.width - len(lead) - 1  # after a full line, some terminals leave a blank one
+        for line in filter(None, Text(one_line(text, SENTENCE_CHARACTERS)).wrap(self._console, room)):
+            self._add(lead + line.plain, _style(tone))
+            lead = " " * len(lead)
 
     def title(self, text: str, tone: str = "title") -> None:
         self.lines.append("")
@@ -129,42 +129,37 @@ class _Page:
         if not table.rows:
             return
         self.lines.append("")
-        rows = [
-            [_measured(c.replace("`", "")) for c in row]
-            for row in (table.header, *table.rows[:MAX_TABLE_ROWS])
+        cells = [
+            [cell.replace("`", "") for cell in row] for row in (table.header, *table.rows[:MAX_TABLE_ROWS])
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        # A label that is too long for its column gets a line of its own.
-        widths[0] = min(widths[0], self.width - sum(widths[1:]) - 2 * len(widths[1:]))
         tones = ["title", *(table.tones or ["plain"] * len(table.rows))]
-        for (label, *cells), tone in zip(rows, tones, strict=False):
-            if widths[0] < 0:
-                named = [
-                    f"{name.lower()} {cell}" for name, cell in zip(rows[0][1:], cells, strict=True) if cell
-                ]
-                if tone != "title":
-                    self.say(f"{label}: {', '.join(named)}", "- ", tone)
-                continue
-            if len(label) > widths[0]:
-                self.say(label, tone=tone)
-                label = ""
-            figures = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
-            if table.tones:
-                figures[-1] = cells[-1]
-            self._add("  ".join([label.ljust(widths[0]), *figures]), tone)
+        rows = list(zip(cells, tones, strict=False))
+        _, *widths = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
+        if sum(width + 2 for width in widths) + MIN_LABEL_COLUMNS <= self._console.width:
+            self._columns(rows, ends_in_words=bool(table.tones))
+        else:  # too narrow for columns
+            for (label, *figures), tone in rows[1:]:
+                named = zip(cells[0][1:], figures, strict=True)
+                self.say(
+                    f"{label}: {', '.join(f'{n.lower()} {cell}' for n, cell in named if cell)}", "- ", tone
+                )
         self.say(table.note)
         if len(table.rows) > MAX_TABLE_ROWS:
             self.say(f"… and {len(table.rows) - MAX_TABLE_ROWS:,} more in summary.json.")
 
-    def _add(self, line: str, tone: str) -> None:
-        line = line.replace(_SECOND_HALF, "").rstrip()
-        self.lines.append(
-            f"\x1b[{_COLOURS[tone]}m{line}\x1b[0m" if self.colour and tone in _COLOURS else line
-        )
+    def _columns(self, rows: list[tuple[list[str], str]], *, ends_in_words: bool) -> None:
+        """A long label wraps. Figures never do."""
+        figures = [Column(justify="right", no_wrap=True) for _ in rows[0][0][1:]]
+        figures[-1].justify = "left" if ends_in_words else "right"
+        grid = Table.grid(Column(overflow="fold"), *figures, padding=(0, 2, 0, 0))
+        for cells, tone in rows:
+            grid.add_row(*map(Text, cells), style=_style(tone))
+        for line in self._console.render_lines(grid, self._console.options.reset_height()):
+            self._add("".join(segment.text for segment in line), line[0].style)
+
+    def _add(self, line: str, style: Style | None) -> None:
+        self.lines.append(style.render(line.rstrip()) if style and self.colour else line.rstrip())
 
 
-def _measured(text: str) -> str:
-    """The text with as many characters as it takes columns."""
-    return re.sub(
-        r"[^\0-\u10ff]", lambda found: found[0] + _SECOND_HALF * (east_asian_width(found[0]) in "WF"), text
-    )
+def _style(tone: str) -> Style:
+    return Style.parse(_STYLES.get(tone, "none"))

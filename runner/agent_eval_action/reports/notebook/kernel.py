@@ -15,12 +15,14 @@ from jupyter_core.utils import run_sync
 from agent_eval_action.errors import UserError
 
 START_TIMEOUT_S = 180
+# An expression, so that it leaves no name behind for a notebook to depend on.
+WARM_UP = "__import__('agent_eval_action.kit', fromlist=['api', 'charts']).charts.warm_up()"
 COMMAND = [
     *(sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"),
     "--IPKernelApp.ignore_cwd=True",
     "--HistoryManager.enabled=False",
     "--InteractiveShell.colors=nocolor",
-    "--IPKernelApp.code_to_run=__import__('importlib').import_module('agent_eval_action.kit.warm').warm_up()",
+    f"--IPKernelApp.code_to_run={WARM_UP}",
 ]
 
 

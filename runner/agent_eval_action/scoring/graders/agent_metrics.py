@@ -1,7 +1,7 @@
 """The built-in agent metrics. Each is better high, and gives a score with a one-line reason, or nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -13,18 +13,21 @@ from agent_eval_action.scoring.steps.content import CUT, answer_of, parsed
 from agent_eval_action.scoring.steps.reading import span_id
 from agent_eval_action.scoring.steps.repeats import split_arguments
 from agent_eval_action.scoring.steps.usage import as_count
+from agent_eval_action.text import listed
 
 INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"
 
 
 @dataclass
 class ScoringContext:
+    """A trial, and what its case expects of it."""
+
     trial: Trial
     expect: dict[str, Any]
     may_quote: bool = True  # False where a mask hides some of the case's text
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> Sequence[Step]:
         steps = self.trial.steps
         if self.trial.steps_missing and all(map(span_id, steps)):
             raise Unscorable(f"The steps are incomplete: {self.trial.steps_missing}")
@@ -48,8 +51,7 @@ def tool_recall(context: ScoringContext) -> Grade | None:
         return None
     called = set(context.tools)
     missing = [name for name in required if name not in called]
-    reason = f"called {len(required) - len(missing)} of {len(required)} required tools"
-    return (len(required) - len(missing)) / len(required), reason + _listed("; missing", missing)
+    return _share(len(required), missing, "called {} required tools", "; missing")
 
 
 def tool_choice(context: ScoringContext) -> Grade | None:
@@ -63,8 +65,7 @@ def tool_precision(context: ScoringContext) -> Grade:
         return (0.0, "called no tool") if required else (1.0, "called no tool, and none was required")
     allowed = {*required, *context.expect.get("may_call", [])}
     others = [name for name in tools if name not in allowed]
-    reason = f"{len(tools) - len(others)} of {len(tools)} calls were to required or allowed tools"
-    return (len(tools) - len(others)) / len(tools), reason + _listed("; also called", others)
+    return _share(len(tools), others, "{} calls were to required or allowed tools", "; also called")
 
 
 def tool_sequence(context: ScoringContext) -> Grade | None:
@@ -74,8 +75,7 @@ def tool_sequence(context: ScoringContext) -> Grade | None:
         return None
     edits = LCSseq.editops(expected, context.tools)
     lost = [expected[edit.src_pos] for edit in edits if edit.tag == "delete"]
-    reason = f"{len(expected) - len(lost)} of {len(expected)} expected calls came in order"
-    return (len(expected) - len(lost)) / len(expected), reason + _listed("; missing or out of order:", lost)
+    return _share(len(expected), lost, "{} expected calls came in order", "; missing or out of order:")
 
 
 def tool_arguments(context: ScoringContext) -> Grade | None:
@@ -88,8 +88,7 @@ def tool_arguments(context: ScoringContext) -> Grade | None:
         return None
     calls = context.calls
     missed = [name for name, arguments in expected if not _called_with(calls, name, arguments)]
-    reason = f"{len(expected) - len(missed)} of {len(expected)} expected calls had their arguments"
-    return (len(expected) - len(missed)) / len(expected), reason + _listed("; not", missed)
+    return _share(len(expected), missed, "{} expected calls had their arguments", "; not")
 
 
 def _called_with(calls: list[Step], name: str, wanted: dict[str, Any]) -> bool:
@@ -138,7 +137,7 @@ def max_steps(context: ScoringContext) -> Grade:
 
 
 def is_traced(trial: Trial) -> bool:
-    """Spans show its calls, so whatever its output says about them does not count."""
+    """Whether spans recorded the trial's calls. If so, what its output says about them is ignored."""
     return any(_is_call(step) and span_id(step) for step in trial.steps)
 
 
@@ -199,10 +198,14 @@ def _within(amount: float | None, limit: float, form: str, subject: str = "") ->
     return amount <= limit, f"{form.format(amount)}, {side} the limit of {form.format(limit)}"
 
 
-def _listed(lead: str, names: Iterable[str]) -> str:
-    unique = [" ".join(name.split()) for name in dict.fromkeys(names)]
-    more = f" and {len(unique) - 5} more" if len(unique) > 5 else ""
-    return f"{lead} {', '.join(f'`{name}`' for name in unique[:5])}{more}" if unique else ""
+def _share(total: int, missed: list[str], outcome: str, lead: str) -> Grade:
+    """The share that was not missed. `outcome` is the reason, with {} for "3 of 4"."""
+    met = total - len(missed)
+    return met / total, outcome.format(f"{met} of {total}") + _listed(lead, missed)
+
+
+def _listed(lead: str, names: list[str]) -> str:
+    return f"{lead} {listed(dict.fromkeys(names))}" if names else ""
 
 
 @dataclass(frozen=True)

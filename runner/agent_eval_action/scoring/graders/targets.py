@@ -1,5 +1,6 @@
 """The steps that a check or a judge scores in place of the answer."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import get_args
 
@@ -9,7 +10,7 @@ from agent_eval_action.model.runs import Step, StepKind
 from agent_eval_action.scoring.steps.conventions import KINDS
 
 
-def targeted(steps: list[Step], target: StepTarget) -> list[Step]:
+def targeted(steps: Sequence[Step], target: StepTarget) -> list[Step]:
     kind = _kind(target)
     return [
         step for step in steps if kind in (None, step.kind) and fnmatchcase(step.name, target.name or "*")
