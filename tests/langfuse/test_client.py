@@ -40,6 +40,14 @@ def test_obeys_retry_after_and_backs_off_without_it(langfuse, waits):
 
 
 @pytest.mark.parametrize(
+    ("asked", "wait"), [("1.5", 1.5), ("-3", 0.5), ("soon", 0.5), ("Thu, 01 Jan 2015 00:00:00 GMT", 0.5)]
+)
+def test_a_retry_after_that_is_past_or_unreadable_gives_the_usual_wait(langfuse, waits, asked, wait):
+    langfuse.fail("datasets", 503, times=1, headers={"Retry-After": asked})
+    assert (datasets(), waits) == ([], [wait])
+
+
+@pytest.mark.parametrize(
     ("status", "headers", "requests", "message"),
     [
         (429, {"Retry-After": 1}, 5, "rate limit"),

@@ -1,4 +1,7 @@
-"""YAML as JSON values. PyYAML's own loaders turn `007` into 7, `no` into False and dates into objects."""
+"""YAML as JSON values. PyYAML's own loaders turn `007` into 7, `no` into False and dates into objects.
+
+Values are built from the parser's events, so that aliases are counted and no tree of nodes is held.
+"""
 
 import math
 import re

@@ -36,6 +36,10 @@ def note(text: str) -> Markup:
     return paragraph(text, "quiet")
 
 
+def quiet(text: str) -> Markup:
+    return tag("span", text, style="quiet")
+
+
 def bullets(sentences: Iterable[str], style: str = "") -> Markup:
     items = [tag("li", sentence(text)) for text in sentences]
     return tag("ul", *items, style=style) if items else NOTHING
@@ -43,7 +47,7 @@ def bullets(sentences: Iterable[str], style: str = "") -> Markup:
 
 def quoted(text: str, style: str = "") -> Markup:
     """A user's or an agent's text, line breaks and all."""
-    return tag("div", text, style=f"text {style}".strip()) if text else tag("span", "empty", style="quiet")
+    return tag("div", text, style=f"text {style}".strip()) if text else quiet("empty")
 
 
 def badge(text: str, tone: str = "") -> Markup:

@@ -23,6 +23,7 @@ from agent_eval_action.kit.markup import (
     left_out,
     link,
     note,
+    quiet,
     quoted,
     sentence,
     table,
@@ -195,21 +196,19 @@ def _scores(trial: Trial) -> Markup:
         )
         for score in trial.scores[:MAX_ROWS]
     ]
-    return table(["Score", "Value", "By", "Reason"], rows, "lrll") + left_out(
-        len(trial.scores), MAX_ROWS, "score"
-    )
+    header = ["Score", "Value", "By", "Reason"]
+    return table(header, rows, "lrll") + left_out(len(trial.scores), MAX_ROWS, "score")
 
 
 def _reason(score: Score) -> str:
-    text = shortened(
-        f"{as_text(score.value) if score.kind == 'text' else ''} {score.comment or ''}".strip(), 2_000
-    )
+    own_text = as_text(score.value) if score.kind == "text" else ""
+    text = shortened(f"{own_text} {score.comment or ''}".strip(), 2_000)
     return sentence(text) if score.source == "check" else text
 
 
 def _text(value: object) -> Markup:
     if value is None:
-        return tag("span", "none stored", style="quiet")
+        return quiet("none stored")
     if isinstance(value, dict | list):
         return quoted(shortened(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
     return quoted(shortened(as_text(value), TEXT_CHARACTERS))
@@ -244,21 +243,20 @@ def step_tree(title: str, steps: Sequence[Step]) -> Markup:
 
 
 def _step(step: Step) -> Markup:
+    usage = ", ".join(f"{tokens:,} {kind}" for kind, tokens in step.usage.items())
     facts = [
         step.kind,
         step.model,
         step.prompt,
         None if step.duration_s is None else numbers.seconds(step.duration_s),
-        ", ".join(f"{tokens:,} {kind}" for kind, tokens in step.usage.items()) + " tokens"
-        if step.usage
-        else None,
+        usage and f"{usage} tokens",
         None if step.cost_usd is None else numbers.money(step.cost_usd),
     ]
-    title = [tag("b", shortened(step.name, 80)), tag("span", " · ".join(filter(None, facts)), style="quiet")]
+    title = [tag("b", shortened(step.name, 80)), quiet(" · ".join(filter(None, facts)))]
     texts = {"Input": step.input, "Output": step.output, "Error": step.error}
     return fold(
         Markup(" ").join([*title, badge("failed", "bad") if step.error else NOTHING]),
-        excerpts(texts, STEP_CHARACTERS) or tag("span", "No text was stored for this step.", style="quiet"),
+        excerpts(texts, STEP_CHARACTERS) or quiet("No text was stored for this step."),
     )
 
 

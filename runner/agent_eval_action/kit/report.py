@@ -19,6 +19,7 @@ from agent_eval_action.kit.markup import (
     link,
     note,
     paragraph,
+    quiet,
     quoted,
     sentence,
     table,
@@ -34,11 +35,8 @@ SIGNS = {"passed": ("✓", "good"), "regression": ("✕", "bad"), "error": ("⚠
 MAX_CRASHES = 20
 MAX_EDITS = 60
 UNFOLDED = 3
-TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad") | {
-    "crashed": "warn",
-    "fixed": "good",
-    "better": "good",
-}
+TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad")
+TONES |= {"crashed": "warn", "fixed": "good", "better": "good"}
 EDIT_WORDS = {"arguments": "other arguments", "reordered": "moved here"}
 
 
@@ -90,7 +88,7 @@ def cases(summary: Summary, limit: int = 20) -> Section:
     def blocks(experiment: ExperimentSummary) -> list[Content]:
         is_withheld = experiment.rows and not summary.case_text
         withheld = note("Case text was withheld from this run." if is_withheld else "")
-        return [withheld, crash_cards(experiment), case_cards(experiment, limit)]
+        return [withheld, _crash_cards(experiment), _case_cards(experiment, limit)]
 
     return _section("Cases", summary, blocks)
 
@@ -171,7 +169,7 @@ def _section(
     return Section(*found, title=title)
 
 
-def crash_cards(experiment: ExperimentSummary) -> Markup:
+def _crash_cards(experiment: ExperimentSummary) -> Markup:
     cards = [
         fold(
             badge("error", "warn") + f" {one_line(crash.error, 160)}",
@@ -184,7 +182,7 @@ def crash_cards(experiment: ExperimentSummary) -> Markup:
     return NOTHING.join(cards) + left_out(len(experiment.crashes), MAX_CRASHES, "cause")
 
 
-def case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
+def _case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
     """The changed cases; where none changed, the worst."""
     changed = case_lines.changed_rows(experiment)
     worst = [row for row in experiment.rows if row.change != "crashed"]
@@ -194,19 +192,11 @@ def case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
     ]
     lead = f"{case_lines.changes_title(experiment)}. " if changed else ""
     lead += "The worst come first." if len(shown) > 1 else ""
-    not_compared = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
-    return NOTHING.join(
-        [
-            note(lead),
-            *cards,
-            _others(experiment, {row.id for row in shown}),
-            *(
-                note(f"{how}, so not compared: {wording.names(ids, 30)}.")
-                for how, ids in not_compared.items()
-                if ids
-            ),
-        ]
-    )
+    unpaired = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
+    notes = [
+        note(f"{how}, so not compared: {wording.names(ids, 30)}.") for how, ids in unpaired.items() if ids
+    ]
+    return NOTHING.join([note(lead), *cards, _others(experiment, {row.id for row in shown}), *notes])
 
 
 def diff_table(edits: Sequence[Edit]) -> Markup:
@@ -215,17 +205,11 @@ def diff_table(edits: Sequence[Edit]) -> Markup:
     if parting is None:
         return note("The same tool calls, in the same order.") if edits else NOTHING
     start = max(0, parting - 5)
-    rows = [
-        (
-            tag("code", edit.tool),
-            tag("span", "same", style="quiet")
-            if edit.op == "same"
-            else badge(EDIT_WORDS.get(edit.op, edit.op), "bad")
-            + tag("span", " first difference" if number == parting else "", style="quiet"),
-            edit.detail,
-        )
-        for number, edit in enumerate(edits[start : start + MAX_EDITS], start)
-    ]
+    rows = []
+    for number, edit in enumerate(edits[start : start + MAX_EDITS], start):
+        change = quiet("same") if edit.op == "same" else badge(EDIT_WORDS.get(edit.op, edit.op), "bad")
+        mark = quiet(" first difference") if number == parting else NOTHING
+        rows.append((tag("code", edit.tool), change + mark, edit.detail))
     return table(["Tool call", "Change", "Detail"], rows) + left_out(len(edits), len(rows), "call")
 
 
@@ -234,11 +218,8 @@ def score_cell(name: str, value: float | str | None) -> Markup:
 
 
 def _change(row: CaseRow) -> Markup:
-    return (
-        NOTHING
-        if row.change == "new"
-        else badge(case_lines.CHANGE_WORDS[row.change], TONES.get(row.change, ""))
-    )
+    word = case_lines.CHANGE_WORDS[row.change]
+    return NOTHING if row.change == "new" else badge(word, TONES.get(row.change, ""))
 
 
 def _card(row: CaseRow, *, unfolded: bool) -> Markup:
@@ -258,13 +239,8 @@ def _card(row: CaseRow, *, unfolded: bool) -> Markup:
         if name not in steady or row.change == "same"
     ]
     same = ", ".join(f"`{name}` {case_lines.score(name, row.scores[name])}" for name in steady)
-    title = [
-        _change(row),
-        tag("b", one_line(row.id, 80)),
-        tag("span", one_line(row.input, 80), style="quiet"),
-    ]
     return fold(
-        Markup(" ").join(title),
+        Markup(" ").join([_change(row), tag("b", one_line(row.id, 80)), quiet(one_line(row.input, 80))]),
         *(texts if row.input or row.expected or row.before or row.after else []),
         columns(("Error", quoted(row.error))) if row.error else NOTHING,
         table(["Score", "Baseline", "This run", "Reason"], scores, "lrrl"),
