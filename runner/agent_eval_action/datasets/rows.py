@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from agent_eval_action.datasets.values import MAX_BYTES, MAX_ROWS, check_value, json_documents
+from agent_eval_action.datasets.json_values import MAX_BYTES, MAX_ROWS, check_value, json_documents
 from agent_eval_action.errors import UserError
 from agent_eval_action.text import file_text, snake_case
 

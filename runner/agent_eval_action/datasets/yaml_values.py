@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from agent_eval_action.datasets.values import MAX_BYTES, MAX_DEPTH, TOO_DEEP
+from agent_eval_action.datasets.json_values import MAX_BYTES, MAX_DEPTH, TOO_DEEP
 from agent_eval_action.errors import UserError
 from agent_eval_action.text import snake_case
 

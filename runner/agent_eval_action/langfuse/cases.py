@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_eval_action.datasets.case_ids import stated_id
-from agent_eval_action.datasets.values import structure_or_text
+from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse.client import ApiRow
 from agent_eval_action.model.runs import Case, Experiment, Run, Trial, as_text, digest
 from agent_eval_action.scoring.graders.expectations import EXPECTATIONS

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 
 from agent_eval_action.datasets.files import DatasetItem
-from agent_eval_action.datasets.values import structure_or_text
+from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.client import ApiRow, Client
 

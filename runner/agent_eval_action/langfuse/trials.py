@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_eval_action.datasets.values import structure_or_text
+from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse.client import ApiRow
 from agent_eval_action.langfuse.traces import end_ns, start_ns
 from agent_eval_action.model.events import Span

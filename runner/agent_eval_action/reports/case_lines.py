@@ -34,7 +34,7 @@ _EDITS = {
 }
 
 
-class CaseLine(NamedTuple):
+class DiffLine(NamedTuple):
     sign: str  # as in a diff
     label: str
     text: str
@@ -94,21 +94,21 @@ def remarks(row: CaseRow) -> list[str]:
     return list(telling.values())[:MAX_COMMENTS]
 
 
-def case_lines(row: CaseRow) -> list[CaseLine]:
+def case_lines(row: CaseRow) -> list[DiffLine]:
     same_answer = row.before == row.after or not row.before
     lines = [
-        CaseLine(" ", "Input", row.input),
-        CaseLine(" ", "Expected", row.expected),
-        CaseLine("-", "Before", "" if same_answer else row.before),
-        CaseLine(" ", "Output", row.after) if same_answer else CaseLine("+", "After", row.after),
-        CaseLine("!", "Error", row.error or ""),
+        DiffLine(" ", "Input", row.input),
+        DiffLine(" ", "Expected", row.expected),
+        DiffLine("-", "Before", "" if same_answer else row.before),
+        DiffLine(" ", "Output", row.after) if same_answer else DiffLine("+", "After", row.after),
+        DiffLine("!", "Error", row.error or ""),
         *_diff_lines(row.diff),
-        *(CaseLine(" ", "Note", remark) for remark in remarks(row)),
+        *(DiffLine(" ", "Note", remark) for remark in remarks(row)),
     ]
     return [line._replace(text=one_line(line.text, ROW_CHARACTERS)) for line in lines if line.text]
 
 
-def _diff_lines(edits: list[Edit]) -> list[CaseLine]:
+def _diff_lines(edits: list[Edit]) -> list[DiffLine]:
     if all(edit.op == "same" for edit in edits):
         return []
     lines = []
@@ -118,14 +118,14 @@ def _diff_lines(edits: list[Edit]) -> list[CaseLine]:
         if edit is None:
             tools = [one_line(same.tool, 40) for same in run[-3:]]
             skipped = [numbers.count(len(run) - 3, "call")] if len(run) > 3 else []
-            lines.append(CaseLine(" ", "", ", ".join(skipped + tools)))
+            lines.append(DiffLine(" ", "", ", ".join(skipped + tools)))
             continue
         sign, word = _EDITS[edit.op]
         times = f" {len(run):,} times" if len(run) > 1 else ""
         mark = "" if parted else ", the first difference"
         detail = f" {edit.detail}" if edit.detail else ""
-        lines.append(CaseLine(sign, "", f"{one_line(edit.tool, 60)} ({word}{times}{mark}){detail}"))
+        lines.append(DiffLine(sign, "", f"{one_line(edit.tool, 60)} ({word}{times}{mark}){detail}"))
         parted = True
     if len(lines) > MAX_DIFF_LINES:
-        lines[MAX_DIFF_LINES - 1 :] = [CaseLine(" ", "", f"… and {len(lines) - MAX_DIFF_LINES + 1:,} more")]
+        lines[MAX_DIFF_LINES - 1 :] = [DiffLine(" ", "", f"… and {len(lines) - MAX_DIFF_LINES + 1:,} more")]
     return [lines[0]._replace(label="Calls"), *lines[1:]]
