@@ -1,6 +1,6 @@
 """How often the gate blocks simulated pull requests: `python benchmarks/gate.py [--pull-requests N]`.
 
-Only the agent is simulated. Each verdict comes from the product's `summarize` and `Confirmation`.
+Only the agent is simulated. Each verdict comes from the product's `compare` and `Confirmation`.
 Exits with 1 if a target is missed.
 """
 
@@ -13,10 +13,11 @@ from zlib import crc32
 
 import numpy as np
 
-from agent_eval_action.comparison.compare import summarize
-from agent_eval_action.comparison.rules.suspects import SIDES, Confirmation
+from agent_eval_action.comparison.compare import compare
+from agent_eval_action.comparison.rules.suspects import Confirmation
+from agent_eval_action.comparison.verdict import Gate, Verdict
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy
-from agent_eval_action.model.run_file import trials_of
 from agent_eval_action.model.runs import Case, Experiment, Run, Score, Script, Trial
 
 # The mean pass rate, and the correlation between two trials of one case.
@@ -95,25 +96,29 @@ def agents(scenario: Scenario, random: np.random.Generator) -> tuple[Agent, Agen
     return base, replace(base, rates=changed, cost=scenario.cost)
 
 
+def verdict_of(candidate: Run, baseline: Run, policy: Policy) -> Verdict:
+    return compare(candidate, Baseline("found", runs=(baseline,)), Gate(policy))
+
+
 def pull_request(scenario: Scenario, random: np.random.Generator) -> tuple[bool, int]:
     """Whether the gate blocks, and the agent calls that it took."""
     base, candidate = agents(scenario, random)
     baseline, run = base.run(scenario.stored), candidate.run(scenario.trials)
     policy = ONE_METRIC if scenario.metrics == 1 else TWELVE_METRICS
     experiment = run.experiments["suite"]
-    [summary] = summarize(run, baseline, policy).experiments
-    if any(suspect.outcome == "inconclusive" for suspect in summary.suspects):
-        confirmation = Confirmation(experiment, baseline.experiments["suite"], [policy])
-        for side, agent in zip(SIDES, (candidate, base), strict=True):
-            wanted = confirmation.wanted(side)
-            for turn in range(max(wanted.values(), default=0)):  # in rounds, as the harness does
-                for key, most in wanted.items():
-                    if turn < most and confirmation.needs(side, key):
-                        trials_of(experiment.cases[key], side).append(agent.answer(int(key)))
-        [summary] = summarize(run, baseline, policy).experiments
-    if summary.has_error:
-        raise RuntimeError(summary.reasons)
-    return summary.has_regression, scenario.cases * scenario.trials + summary.reruns
+    while (verdict := verdict_of(run, baseline, policy)).wanted:
+        [request] = verdict.wanted
+        confirmation = Confirmation(experiment, request.flips, request.budget)
+        side, wanted = request.side, confirmation.wanted(request.side)
+        for turn in range(max(wanted.values())):  # in rounds, as the harness does
+            for key, most in wanted.items():
+                if turn < most and confirmation.needs(side, key):
+                    experiment.cases[key].trials_of(side).append(
+                        (base if side == "base" else candidate).answer(int(key))
+                    )
+    if verdict.status == "error":
+        raise RuntimeError(verdict.findings)
+    return verdict.status == "regression", sum(len(case.all_trials) for case in experiment.cases.values())
 
 
 def seeded(scenario: Scenario) -> np.random.Generator:
@@ -137,7 +142,7 @@ def uniform_calls(scenario: Scenario, power: float, pull_requests: int) -> float
         blocked = 0
         for _ in range(pull_requests):
             base, candidate = agents(scenario, random)
-            [summary] = summarize(candidate.run(trials), base.run(trials), ONE_METRIC).experiments
+            [summary] = verdict_of(candidate.run(trials), base.run(trials), ONE_METRIC).experiments
             blocked += summary.metrics["success"].p_value <= 0.05
         if (now := blocked / pull_requests) >= power:
             return scenario.cases * (trials - (now - power) / (now - reached))

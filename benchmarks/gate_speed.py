@@ -10,20 +10,20 @@ from multiprocessing import get_context
 from time import process_time
 
 import numpy as np
-from gate import TWELVE_METRICS, Scenario, agents, seeded
+from gate import TWELVE_METRICS, Scenario, agents, seeded, verdict_of
 
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.comparison.statistics.shuffling import SHUFFLES
+from agent_eval_action.reports.summarize import summarize
 
 CASES = 10_000
 
 
 def ours(trials: int) -> tuple[float, float]:
-    """CPU seconds of the whole `summarize`, and the peak megabytes of a process that holds both runs."""
+    """CPU seconds of `compare` and `summarize`, and the peak megabytes of a process that holds both runs."""
     scenario = Scenario("flaky", CASES, metrics=12)
     baseline, run = (agent.run(trials) for agent in agents(scenario, seeded(scenario)))
     start = process_time()
-    summarize(run, baseline, TWELVE_METRICS)
+    summarize(verdict_of(run, baseline, TWELVE_METRICS))
     seconds = process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)

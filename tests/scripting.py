@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from agent_eval_action.jobs import run as pipeline
-from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.options import Options
 from tests.support import write
 
 PRELUDE = """\
@@ -45,7 +45,7 @@ def script(body, path="eval.py"):
 
 def run(*paths, **request):
     defaults = {"notebook": False, "baseline": ["none"]}
-    return pipeline.run(Request(paths=list(paths or ["eval.py"]), **{**defaults, **request}))
+    return pipeline.run(Options(paths=list(paths or ["eval.py"]), **{**defaults, **request}))
 
 
 def only(outcome):

@@ -5,10 +5,16 @@ import os
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from agent_eval_action.comparison.compare import compare
+from agent_eval_action.comparison.verdict import Gate
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import Case, Experiment, Failure, Run, Score, Script, Step, Trial, digest
+from agent_eval_action.reports.summarize import summarize
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "agent_eval_action"]
@@ -71,6 +77,18 @@ def make_run(cases, name="support", **fields):
         scripts={"eval.py": Script("eval.py", finished=True)},
         experiments={name: Experiment(name, "eval.py", cases=built)},
     )
+
+
+def verdict_of(run, baseline, policy, *, info=None, base_policy=None, approved=()):
+    """`info` is a `Baseline` that says where the baseline came from."""
+    found = info or Baseline(*(("found", "the given run") if baseline else ()))
+    found = replace(found, runs=(Privacy(run).run(baseline),) if baseline else ())
+    return compare(run, found, Gate(policy, None, base_policy, tuple(approved)))
+
+
+def summary_of(run, baseline, policy, *, accepted=False, **options):
+    verdict = verdict_of(run, baseline, policy, **options)
+    return summarize(verdict.accepted() if accepted else verdict)
 
 
 def recorded_rows(reference, name):

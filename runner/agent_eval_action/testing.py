@@ -5,9 +5,10 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.jobs.options import Baseline, Request
+from agent_eval_action.jobs.options import Options
 from agent_eval_action.jobs.run import run
-from agent_eval_action.model.summary import BaselineInfo, Metric, Status, Summary
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.summary import Metric, Status, Summary
 from agent_eval_action.reports.terminal import render_terminal
 
 Pathish = str | PathLike[str]
@@ -83,11 +84,9 @@ def evaluate(
 ) -> Result:
     """As `agent-eval run`, but by default with no report, and with no earlier run as the baseline."""
     outcome = run(
-        Request(
+        Options(
             paths=[fspath(path) for path in paths],
-            baseline=[fspath(baseline)]
-            if baseline
-            else lambda: Baseline(BaselineInfo("none", "none was given")),
+            baseline=[fspath(baseline)] if baseline else lambda: Baseline("none", "none was given"),
             config=Path(config) if config else None,
             dataset=fspath(dataset) if dataset else None,
             trials=trials,

@@ -67,6 +67,11 @@ def without_commands(page: str) -> str:
     return _COMMAND_START.sub(r"\1:;", page)
 
 
+def count(amount: int, noun: str, plural: str | None = None) -> str:
+    """1 case, 1,200 cases."""
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
 def quoted(name: str, limit: int = 80) -> str:
     """A name for a sentence, where names stand between backticks."""
     return "`{}`".format(one_line(name, limit).replace("`", "'") or "?")

@@ -1,6 +1,5 @@
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.model.policy import parse_policy
-from tests.support import make_run, trial
+from tests.support import make_run, summary_of, trial
 
 GATED = '[metrics.accuracy]\nbetter = "higher"\n'
 
@@ -30,5 +29,5 @@ def cases_of(run):
 
 
 def judged(run, baseline=None, text="", **options):
-    [experiment] = summarize(run, baseline, policy(text), **options).experiments
+    [experiment] = summary_of(run, baseline, policy(text), **options).experiments
     return experiment

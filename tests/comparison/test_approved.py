@@ -6,12 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent_eval_action.baselines.approved import approved_text, is_approved, read_approved
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.run_file import write_run
 from agent_eval_action.model.runs import Score
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
-from tests.support import make_run, tool, trial, write
+from tests.support import make_run, summary_of, tool, trial, write
 
 FROZEN = Path(__file__).parent / "data" / "approved-format-1.json"
 GUIDE = {"run": "release", "dataset_version": "2026-09-01T00:00:00Z", "evaluator_version": "v1"}
@@ -87,7 +86,7 @@ def test_the_guides_booleans_belong_to_the_runs_pass_fail_score():
         {"c0": trial({"accuracy": False, "tone": 0.4}), "c1": trial({"accuracy": False, "tone": 0.5})}
     )
     run.experiments["support"].metadata = {"evaluator_version": "v2"}
-    summary = summarize(run, read_approved(guide_file(), run), policy(GATED + "deterministic=true"))
+    summary = summary_of(run, read_approved(guide_file(), run), policy(GATED + "deterministic=true"))
     [experiment] = summary.experiments
     assert (experiment.status, experiment.newly_failing, summary.baseline.created_at) == (
         "regression",

@@ -1,9 +1,8 @@
 import pytest
 
 from agent_eval_action.comparison.rules.suspects import SIDES, Confirmation, failures_needed
-from agent_eval_action.model.run_file import trials_of
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
-from tests.support import make_run, trial
+from tests.support import make_run, trial, verdict_of
 
 
 def answers(*values):
@@ -19,18 +18,17 @@ def answers(*values):
     return answer
 
 
-def confirmation_of(run, baseline, *texts):
-    return Confirmation(run.experiments["support"], baseline.experiments["support"], [*map(policy, texts)])
-
-
 def settle(run, baseline, candidate, base, text=GATED):
     """Re-run in rounds, with a round's calls all under way at once, as the harness does."""
     for side, agent in zip(SIDES, (candidate, base), strict=True):
-        confirmation = confirmation_of(run, baseline, text)
-        wanted = confirmation.wanted(side) if agent else {}
-        for turn in range(max(wanted.values(), default=0)):
-            for key in [key for key, most in wanted.items() if turn < most and confirmation.needs(side, key)]:
-                trials_of(cases_of(run)[key], side).append(agent(key))
+        for request in verdict_of(run, baseline, policy(text)).wanted or []:
+            confirmation = Confirmation(request.experiment, request.flips, request.budget)
+            wanted = confirmation.wanted(side) if agent else {}
+            for turn in range(max(wanted.values(), default=0)):
+                for key in [
+                    key for key, most in wanted.items() if turn < most and confirmation.needs(side, key)
+                ]:
+                    cases_of(run)[key].trials_of(side).append(agent(key))
     return judged(run, baseline, text)
 
 
@@ -105,13 +103,14 @@ def test_no_call_is_made_unasked_or_in_vain(text):
 
 
 def test_a_pull_request_cannot_switch_confirmation_off():
-    assert confirmation_of(*one_flip(), "confirm=false", GATED).wanted("candidate").keys() == {"c0"}
+    [request] = verdict_of(*one_flip(), policy("confirm=false"), base_policy=policy(GATED)).wanted
+    assert (request.side, [flip.case.id for flip in request.flips]) == ("candidate", ["c0"])
 
 
 def test_too_many_suspects_are_not_rerun():
     run, baseline = scored([0, 1] * 100), scored([1, 0] * 100)
     assert set(outcomes(settle(run, baseline, answers(0), answers(1)))) == {"inconclusive"}
-    assert not confirmation_of(run, baseline, GATED).wanted("candidate")
+    assert not verdict_of(run, baseline, policy(GATED)).wanted
 
 
 def test_a_graded_score_is_suspect_where_it_loses_half_its_scale():

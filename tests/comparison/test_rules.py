@@ -2,11 +2,10 @@
 
 import pytest
 
-from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.runs import Score, Step
-from agent_eval_action.model.summary import BaselineInfo
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
-from tests.support import make_run, trial
+from tests.support import make_run, summary_of, trial
 
 COST = '[metrics.cost_usd]\nbetter = "lower"\n'
 
@@ -185,7 +184,7 @@ def test_a_name_that_the_run_lacks_is_an_error(text, hint):
 def test_a_top_level_metric_need_fit_one_experiment_and_each_that_it_fitted_before():
     def statuses(baseline):
         run = joined(first=scored([1] * 9), second=scored([1] * 9, "tone"))
-        return [experiment.status for experiment in summarize(run, baseline, policy(GATED)).experiments]
+        return [experiment.status for experiment in summary_of(run, baseline, policy(GATED)).experiments]
 
     assert statuses(None) == ["passed", "passed"]
     assert statuses(joined(first=scored([1] * 9), second=scored([1] * 9))) == ["passed", "error"]
@@ -205,7 +204,7 @@ def test_an_experiment_that_is_gone_is_flagged():
     ],
 )
 def test_a_baseline_that_could_not_be_fetched(state, text, status):
-    assert judged(scored([1]), None, text, info=BaselineInfo(state, "HTTP 500")).status == status
+    assert judged(scored([1]), None, text, info=Baseline(state, "HTTP 500")).status == status
 
 
 def test_the_base_policy_applies_as_well():

@@ -6,11 +6,11 @@ import sys
 import msgspec
 import pytest
 
-from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import Dataset, Failure, LangfuseLink, Regression, Score, Script
 from agent_eval_action.model.summary import MAX_ROWS, Summary
 from tests.comparison.builders import GATED, cases_of, judged, policy, scored
-from tests.support import ROOT, make_run, tool, trial
+from tests.support import ROOT, make_run, summary_of, tool, trial
 
 TOLERANT = "max_error_rate = 0.5\n"
 
@@ -98,7 +98,7 @@ def test_a_regression_error_shows_its_figures_and_cannot_be_accepted():
 def test_an_error_outranks_a_regression_and_both_are_reported():
     run = scored([1, "crash"])
     run.scripts["eval.py"].regression = Regression("too low")
-    summary = summarize(run, None, policy(), accepted=True)
+    summary = summary_of(run, None, policy(), accepted=True)
     assert (summary.status, summary.has_regression, len(summary.experiments[0].reasons)) == ("error", True, 2)
 
 
@@ -109,7 +109,7 @@ def test_a_regression_error_goes_to_its_experiment(position, statuses):
     run = scored([1])
     run.experiments["second"] = msgspec.structs.replace(run.experiments["support"], name="second", position=1)
     run.scripts["eval.py"].regression = Regression("low", position=position)
-    assert [experiment.status for experiment in summarize(run, None, policy()).experiments] == statuses
+    assert [experiment.status for experiment in summary_of(run, None, policy()).experiments] == statuses
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_row_shows_the_failing_trial_against_a_passing_one():
         [("dropped", "find")],
     )
     run.case_text = False
-    written = msgspec.json.encode(judged(run, baseline)).decode()
+    written = msgspec.json.encode(judged(Privacy(run).run(run), baseline)).decode()
     assert [text for text in ("secret", "yes", "input a") if text in written] == []
 
 
@@ -242,7 +242,7 @@ def test_the_summary_survives_json():
         )
         for ok in (False, True)
     )
-    summary = summarize(
+    summary = summary_of(
         run, baseline, policy('[metrics.ok]\nbetter="higher"\n[metrics.tokens]\nbetter="lower"')
     )
     assert msgspec.json.decode(msgspec.json.encode(summary), type=Summary) == summary
@@ -255,9 +255,9 @@ def test_numpy_is_not_imported_without_a_baseline():
     subprocess.run([sys.executable, "-c", f"{code}; assert 'numpy' not in sys.modules"], cwd=ROOT, check=True)
 
 
-@pytest.mark.parametrize(("run_id", "shown"), [("langfuse-1", ["In the baseline: Late."]), ("stored", [])])
-def test_a_baselines_warnings_show_only_where_they_are_about_reading_it(run_id, shown):
-    baseline = scored([1, 1], id=run_id)
+@pytest.mark.parametrize(("origin", "shown"), [("langfuse", ["In the baseline: Late."]), ("agent", [])])
+def test_a_baselines_warnings_show_only_where_they_are_about_reading_it(origin, shown):
+    baseline = scored([1, 1], origin=origin)
     baseline.scripts["eval.py"].warnings = ["Late."]
     assert judged(scored([1, 1]), baseline).warnings == shown
 

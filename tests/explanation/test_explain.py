@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_eval_action.comparison.explanation.explain import explain
+from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.runs import Dataset, Step
-from agent_eval_action.model.summary import Metric
+from agent_eval_action.model.summary import Explanation, Metric
+from agent_eval_action.reports.sentences import cause_sentences, difference_sentences
 from tests.support import make_run, recorded_run, tool, trial
 
 MOVED = {name: Metric(1, 1, verdict="worse", kind="usage") for name in ("cost_usd", "tokens", "latency_s")}
@@ -21,15 +23,9 @@ def explained(baseline, run, metrics=None):
         c: [side.cases[c].trials[0].numbers().get("reward", 0) for side in (before, after)] for c in shared
     }
     regressed = [case for case, (was, now) in reward.items() if now < was]
-    return explain(
-        run,
-        after,
-        baseline,
-        before,
-        shared=shared,
-        regressed=regressed,
-        metrics=metrics or {},
-    )
+    causes = explain(run, baseline, Pair(after, before), regressed, metrics or {})
+    cost, latency = map(causes.attributions.get, ("cost_usd", "latency_s"))
+    return Explanation(cause_sentences(causes), difference_sentences(causes), cost, latency)
 
 
 def suite(make, cases=50):

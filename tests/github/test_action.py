@@ -11,11 +11,11 @@ import pytest
 from agent_eval_action.action import inputs as request_module
 from agent_eval_action.action import python_sdk as sdk
 from agent_eval_action.action import step as action
-from agent_eval_action.action.inputs import Inputs, build_request, install_sdks
+from agent_eval_action.action.inputs import Inputs, build_options, install_sdks
 from agent_eval_action.action.step import TRUNCATED, result_json
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context
-from agent_eval_action.jobs.options import Outcome, Request
+from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.model.summary import ExperimentSummary, Summary, read_summary
 from agent_eval_action.reports.result import result_v1
 from tests.fakes.github import TOKEN, zipped
@@ -95,7 +95,7 @@ def test_inputs_become_the_request(job, inputs, monkeypatch, project):
         baseline="Rerun",
         check_run_id="77",
     )
-    request = build_request(given, Context.read(TOKEN), "eval", Path("out"))
+    request = build_options(given, Context.read(TOKEN), "eval", Path("out"))
     assert request.paths == ["evals/a.py", "evals/b c.ts"]
     assert (request.dataset, request.dataset_version) == ("support", "2026-04-27T00:00:00Z")
     assert (request.trials, request.max_concurrency, request.case_text) == (3, None, False)
@@ -217,7 +217,7 @@ def test_two_like_steps_of_one_job_get_different_keys(job, step):
 @pytest.mark.parametrize(("output", "kept"), [("x" * 100, 500), ("😀" * 2500, 0)], ids=["small", "5 MB"])
 def test_a_large_result_keeps_its_shape_and_says_what_it_lost(output, kept):
     run = make_run({str(n): trial({"accuracy": 1.0}, output=output) for n in range(500)})
-    result = result_v1(Summary(1, "passed", [], run.created_at), run)
+    result = json.loads(result_v1(Summary(1, "passed", [], run.created_at), run))
     text = result_json(write("result.json", json.dumps(result, indent=1)))
     assert len(text.encode("utf-16")) < 10**6 and "\n" not in text
     shown = in_v1_shape(json.loads(text))
@@ -247,7 +247,7 @@ def test_the_jobs_python_is_left_alone_unless_it_must_change(monkeypatch, instal
 def test_only_the_sdks_that_the_scripts_need_are_installed(inputs, monkeypatch):
     monkeypatch.setattr(request_module, "install_sdk", lambda folder, version: Path(version))
     paths = {"python": write("a.py", ""), "node": write("b.ts", "")}
-    requests = {name: Request([str(path)], python=sys.executable) for name, path in paths.items()}
+    requests = {name: Options([str(path)], python=sys.executable) for name, path in paths.items()}
     for request in requests.values():
         install_sdks(request, inputs(should_skip_sdk_installation="true", python_sdk_version="?"), Path())
         assert request.node_modules is None

@@ -11,7 +11,6 @@ from click.testing import CliRunner
 
 from agent_eval_action.baselines.artifact_search import find_baseline
 from agent_eval_action.cli.github import history
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.git import fetch_commit, find_commit, git
 from agent_eval_action.github import artifacts
 from agent_eval_action.github.context import Context
@@ -23,7 +22,7 @@ from agent_eval_action.model.run_file import lines_of, read_run
 from agent_eval_action.model.runs import Git
 from tests.fakes.github import TOKEN, zipped
 from tests.fakes.server import FakeServer
-from tests.support import make_run, trial, write
+from tests.support import make_run, summary_of, trial, write
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def store(project):
         files = {"run.jsonl": msgspec.json.Encoder().encode_lines(lines_of(run))}
         if accepted:
             strict = Policy(metrics={"accuracy": MetricRule(min=1)})
-            files["summary.json"] = msgspec.json.encode(summarize(run, None, strict, accepted=True))
+            files["summary.json"] = msgspec.json.encode(summary_of(run, None, strict, accepted=True))
         return project.github.add_artifact(job.run_id, f"agent-eval-{key}", zipped(files))
 
     return store
@@ -59,7 +58,7 @@ def ids(baseline):
 
 
 def test_the_first_pull_request_has_no_baseline_yet_at_one_request(search, github):
-    assert search().info.state == "none"
+    assert search().state == "none"
     assert len(github.calls()) == 1
 
 
@@ -69,7 +68,7 @@ def test_a_run_on_the_base_commit_is_exact(project, store, search, github):
     store(project.branch_job(), "base")
     baseline = search()
     assert ids(baseline) == ["base"]
-    assert (baseline.info.exact, baseline.info.distance, baseline.info.commit) == (True, 0, base)
+    assert (baseline.exact, baseline.distance, baseline.commit) == (True, 0, base)
     assert len(github.calls()) == 3
 
 
@@ -83,7 +82,7 @@ def test_the_last_run_of_the_merged_pull_request_stands_for_its_commit(
     store(project.pull_job(pull), "last push")
     project.merge(pull, squash)
     baseline = search()
-    assert (ids(baseline), baseline.info.exact) == (["last push"], True)
+    assert (ids(baseline), baseline.exact) == (["last push"], True)
     assert len(github.calls()) == 4
 
 
@@ -93,7 +92,7 @@ def test_a_merged_run_is_inexact_if_the_base_moved_before_the_merge(project, sto
     project.commit({"b": "1"})
     project.merge(pull)
     baseline = search()
-    assert (ids(baseline), baseline.info.exact, baseline.info.distance) == (["merged"], False, 0)
+    assert (ids(baseline), baseline.exact, baseline.distance) == (["merged"], False, 0)
 
 
 def test_the_nearest_ancestor_shows_its_distance_along_the_branch(project, store, search):
@@ -106,13 +105,13 @@ def test_the_nearest_ancestor_shows_its_distance_along_the_branch(project, store
     project.merge(pull, squash=False)
     project.commit({"c": "1"})
     baseline = search()
-    assert (ids(baseline), baseline.info.exact, baseline.info.distance) == (["near"], False, 2)
+    assert (ids(baseline), baseline.exact, baseline.distance) == (["near"], False, 2)
 
 
 def test_an_ancestor_with_the_same_tree_is_exact(project, store, search):
     store(project.branch_job(), "same tree")
     project.commit({})
-    assert search().info.exact
+    assert search().exact
 
 
 def test_runs_that_are_not_the_branchs_own_never_count(project, store, search, github):
@@ -132,7 +131,7 @@ def test_runs_that_are_not_the_branchs_own_never_count(project, store, search, g
     store(project.branch_job(), "another matrix leg", key="eval-other")
     store(project.branch_job(), "expired")["expired"] = True
     github.add_artifact(project.branch_job().run_id, "agent-eval-eval", zipped({"summary.json": "{}"}))
-    assert search().info.state == "none"
+    assert search().state == "none"
 
 
 def test_a_run_made_without_git_counts_by_its_event(project, store, search):
@@ -140,14 +139,14 @@ def test_a_run_made_without_git_counts_by_its_event(project, store, search):
         metadata = {"langfuse.event": event, "langfuse.git_sha": project.tip()}
         store(project.branch_job(event), event, git=None, metadata=metadata)
     baseline = search()
-    assert (ids(baseline), baseline.info.exact) == (["push"], False)
+    assert (ids(baseline), baseline.exact) == (["push"], False)
 
 
 def test_a_forks_run_does_not_count_even_once_merged(project, store, search):
     pull = project.open_pull({"a": "1"}, fork=True)
     store(project.pull_job(pull), "fork")
     project.merge(pull)
-    assert search().info.state == "none"
+    assert search().state == "none"
 
 
 def test_the_same_branchs_run_for_another_pull_request_does_not_count(project, store, search):
@@ -163,7 +162,7 @@ def test_a_merge_queues_run_counts_once_its_commit_is_on_the_branch(project, sto
     project.git("branch", queue)
     project.commit({"a": "1"}, queue)
     store(project.branch_job("merge_group", queue), "queued")
-    assert search().info.state == "none"
+    assert search().state == "none"
     project.git("branch", "--force", "main", queue)
     assert ids(search()) == ["queued"]
 
@@ -191,7 +190,7 @@ def test_long_histories_and_listings_are_paged(project, store, search, github):
         github.add_pull("other", str(number)).update(state="closed", updated_at="2099-01-01T00:00:00Z")
         github.add_artifact(github.start_run("other", str(number)), "agent-eval-eval", b"")
     baseline = search()
-    assert (ids(baseline), baseline.info.distance) == (["far back"], 230)
+    assert (ids(baseline), baseline.distance) == (["far back"], 230)
     assert len(github.calls()) == 8
 
 
@@ -199,14 +198,14 @@ def test_long_histories_and_listings_are_paged(project, store, search, github):
 def test_an_api_failure_is_not_the_same_as_no_baseline(project, store, search, github, waits, route):
     store(project.branch_job(), "base")
     github.fail(route, 500)
-    info = search().info
+    info = search()
     assert (info.state, info.source) == ("unavailable", "GitHub answered HTTP 500.")
     assert waits == [0.5, 1, 2]
 
 
 def test_a_missing_permission_is_named(search, github):
     github.permissions.remove("actions: read")
-    info = search().info
+    info = search()
     assert info.state == "unavailable"
     assert "Add `actions: read`" in info.source
 
@@ -229,7 +228,7 @@ def test_an_unreadable_artifact_is_reported_or_passed_over(
     monkeypatch.setattr(artifacts, "MAX_DOWNLOAD_BYTES", 2**20)
     good = project.branch_job()
     project.github.add_artifact(project.branch_job().run_id, "agent-eval-eval", content)
-    info = search().info
+    info = search()
     assert info.state == "unavailable"
     assert cause in info.source
     store(good, "good")

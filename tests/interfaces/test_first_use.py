@@ -9,7 +9,7 @@ import yaml
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import run as pipeline
-from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.options import Options
 from agent_eval_action.reports.terminal import render_terminal
 from agent_eval_action.starter.project import initialise
 from tests.fakes.server import FakeServer
@@ -38,7 +38,7 @@ def test_below_the_policy_every_command_points_to_its_folder(monkeypatch):
     monkeypatch.chdir("evals/deep")
     assert "Run `cd ../../` first" in said(run())
     assert not run(config=Path("../../agent-eval.toml")).summary.notes
-    for command in (lambda: pipeline.run(Request()), lambda: list(initialise())):
+    for command in (lambda: pipeline.run(Options()), lambda: list(initialise())):
         with pytest.raises(UserError, match=r"cd \.\./\.\./"):
             command()
 
@@ -79,10 +79,10 @@ def test_an_endpoint_that_broke_does_not_pass_in_silence():
     with Endpoint() as server:
         write("agent-eval.toml", f"dataset = 'cases.csv'\n[agent]\nurl = '{server.url}'")
         commit()
-        pipeline.run(Request(notebook=False))
+        pipeline.run(Options(notebook=False))
         server.reply = "no"
-        ungated = pipeline.run(Request(notebook=False))
-        against_git = pipeline.run(Request(notebook=False, baseline=["git:main"]))
+        ungated = pipeline.run(Options(notebook=False))
+        against_git = pipeline.run(Options(notebook=False, baseline=["git:main"]))
     assert ungated.summary.status == "passed" and "got worse, beyond noise" in only(ungated).warnings[0]
     assert "the same `agent.url`" in said(against_git)
 

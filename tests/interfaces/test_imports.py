@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 from tests.scripting import script
 from tests.support import ROOT
@@ -46,3 +47,16 @@ def test_a_plain_run_loads_no_heavy_library():
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in loaded and not loaded & HEAVY
+
+
+def test_each_file_name_and_each_type_name_is_used_once():
+    source = [path for path in ROOT.glob("runner/**/*.py") if "demo" not in path.parts]
+    files = Counter(path.name for path in source if path.name != "__init__.py")
+    types = Counter(
+        node.name
+        for path in source
+        if path.name != "agent_script.py"  # it is loaded by itself, and can import nothing of ours
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, uses in (files + types).items() if uses > 1] == []

@@ -11,9 +11,9 @@ import pytest
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import stored
 from agent_eval_action.jobs.merge import merge
-from agent_eval_action.jobs.options import Baseline, Request
+from agent_eval_action.jobs.options import Options
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
-from agent_eval_action.model.summary import BaselineInfo
 from tests.scripting import calls, commit, only, run, script
 from tests.support import agent_eval, write
 
@@ -67,10 +67,10 @@ def test_one_broken_case_is_confirmed_on_both_sides_and_the_label_accepts_it(bas
         "worktrees" not in subprocess.run(["git", "worktree", "list"], capture_output=True, text=True).stdout
     )
 
-    again = Request([str(outcome.folder)], baseline=[str(before.folder)], notebook=False)
-    assert stored.compare(again).summary.status == "regression"
+    again = Options([str(outcome.folder)], baseline=[str(before.folder)], notebook=False)
+    assert stored.compare_stored(again).summary.status == "regression"
     again.accepted = lambda: True
-    assert only(stored.compare(again)).accepted
+    assert only(stored.compare_stored(again)).accepted
 
 
 def test_shards_block_the_one_broken_case_that_a_single_job_blocks(base):
@@ -78,7 +78,7 @@ def test_shards_block_the_one_broken_case_that_a_single_job_blocks(base):
     agent(broken=[7])
     commit()
     shards = [str(run(shard=(number, 2)).folder) for number in (1, 2)]
-    merged = merge(Request(shards, baseline=[str(before.folder)], notebook=False))
+    merged = merge(Options(shards, baseline=[str(before.folder)], notebook=False))
     assert only(merged).status == "regression"
     assert calls()[40:] == ["candidate:7"] * 4 + ["base:7"] * 4
 
@@ -122,7 +122,7 @@ def test_nobody_is_blamed_for_an_earlier_change(base):
     true_base = commit()
     agent(broken=range(10))
     commit()
-    found = Baseline(BaselineInfo("found", "`main`", base, exact=False, distance=1), [stale])
+    found = Baseline("found", "`main`", (stale,), base, exact=False, distance=1)
     outcome = run(baseline=lambda: found, base_commit=true_base)
     assert outcome.summary.status == "passed"
     assert (outcome.summary.baseline.commit, outcome.summary.baseline.exact) == (true_base, True)

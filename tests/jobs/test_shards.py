@@ -4,13 +4,13 @@ import pytest
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import merge as merging
-from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.options import Options
 from tests.scripting import calls, only, run, script
 
 
 def merge(*folders, **request):
     return merging.merge(
-        Request(list(map(str, folders)), **{"notebook": False, "baseline": ["none"], **request})
+        Options(list(map(str, folders)), **{"notebook": False, "baseline": ["none"], **request})
     )
 
 

@@ -9,7 +9,6 @@ from bs4 import BeautifulSoup
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.kit import one_case, plots, report
 from agent_eval_action.kit.api import LoadedRun, compare, load_run
 from agent_eval_action.kit.markup import Section
@@ -26,7 +25,7 @@ from tests.kit.support import (
     with_second_experiment,
     withheld,
 )
-from tests.support import write
+from tests.support import summary_of, write
 
 GATE = Policy(metrics={"accuracy": MetricRule("higher")}, group_by="category")
 OUR_TAGS = re.compile("div|style|h[123]|p|ul|li|b|span|code|table|thead|tbody|t[rhd]|details|summary")
@@ -79,7 +78,7 @@ def test_a_regression_is_shown_with_its_cause_and_its_cases():
 
 def test_the_stored_summary_is_shown_and_not_computed_again():
     run = agent_run(1)
-    summary = summarize(run, None, Policy())
+    summary = summary_of(run, None, Policy())
     summary.experiments[0].metrics["accuracy"].value = 0.42
     Path("summary.json").write_bytes(msgspec.json.encode(summary))
     assert "accuracy 0.42" in text_of(show("report", run=saved("run", run), summary="summary.json"))
@@ -109,7 +108,7 @@ def test_awkward_runs_read_well(run, baseline, present, absent):
 @example("".join(PIECES))
 def test_agent_text_adds_no_markup_and_no_formula(text):
     new, old = agent_run(3, failing=1, crashing=1, text=text), agent_run(3, text=text)
-    summary = summarize(new, old, GATE)
+    summary = summary_of(new, old, GATE)
     found = one_case.find([LoadedRun(text, new), LoadedRun("old", old)], f"{text}case-1")
     parts = [part(summary) for part in (report.verdict, report.cases, report.groups)]
     parts += [Section(report.metrics_table(summary.experiments[0]))]
@@ -148,5 +147,5 @@ def test_the_api_gives_tidy_frames_and_the_gates_verdict():
 
 
 def test_the_table_says_where_it_differs_from_the_mean_of_the_scored_cases():
-    (experiment,) = summarize(agent_run(crashing=2), agent_run(), GATE).experiments
+    (experiment,) = summary_of(agent_run(crashing=2), agent_run(), GATE).experiments
     assert "a crash counts as the worst score" in report.metrics_table(experiment)

@@ -14,15 +14,14 @@ import psutil
 import pytest
 from bs4 import BeautifulSoup
 
-from agent_eval_action.comparison.compare import summarize
 from agent_eval_action.errors import UserError
-from agent_eval_action.jobs.options import Request
-from agent_eval_action.jobs.stored import compare
+from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.stored import compare_stored as compare
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import write_run
 from agent_eval_action.reports.notebook.process import Report
 from tests.kit.support import agent_run, saved, team_notebook
-from tests.support import write
+from tests.support import summary_of, write
 
 HOSTILE = "<img src=//x onerror=y()>$a$ 退款 "
 
@@ -31,7 +30,7 @@ def output_folder(name="out {x}", **options):
     run, baseline = agent_run(failing=9, day=1, **options), agent_run(**options)
     folder = Path(saved(name, run))
     write_run(baseline, folder / "baseline.jsonl")
-    (folder / "summary.json").write_bytes(msgspec.json.encode(summarize(run, baseline, Policy())))
+    (folder / "summary.json").write_bytes(msgspec.json.encode(summary_of(run, baseline, Policy())))
     return folder
 
 
@@ -161,6 +160,6 @@ def test_ten_thousand_cases_give_a_small_page():
 @pytest.mark.slow
 def test_the_verdict_arrives_when_the_notebook_fails():
     runs = {"paths": [saved("new", agent_run(day=1))], "baseline": [saved("old", agent_run())]}
-    outcome = compare(Request(**runs, out=Path("out"), notebook=team_notebook("import os; os._exit(1)")))
+    outcome = compare(Options(**runs, out=Path("out"), notebook=team_notebook("import os; os._exit(1)")))
     assert outcome.summary.status == "passed"
     assert "the kernel died" in Path("out/comment.md").read_text(encoding="utf-8")

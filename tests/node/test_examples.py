@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.options import Options
 from agent_eval_action.jobs.run import run as run_pipeline
 from tests.node.projects import SDKS, installed, installed_sdk, run
 from tests.support import ROOT
@@ -38,7 +38,7 @@ def test_a_project_with_no_packages_runs_on_a_private_sdk(version, package_type)
     copy_example("typescript")
     replace("package.json", '"module"', f'"{package_type}"')
     replace("gate.ts", "const MIN", 'import "@opentelemetry/sdk-trace-node";\nconst MIN')
-    outcome = run_pipeline(Request(["gate.ts"], node_modules=installed_sdk(version), notebook=False))
+    outcome = run_pipeline(Options(["gate.ts"], node_modules=installed_sdk(version), notebook=False))
     assert outcome.summary.status == "passed"
     assert outcome.run.experiments["support-typescript"].cases["shipped"].trials[0].steps
 

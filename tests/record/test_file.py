@@ -1,8 +1,10 @@
 import json
+import pickle
+import sys
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Item
 from agent_eval_action.model.privacy import Secrets
-from agent_eval_action.model.run_file import MAX_FILE_BYTES, Journal, TrialLine, lines_of, read_run, write_run
+from agent_eval_action.model.run_file import MAX_FILE_BYTES, Journal, TrialLine, read_run, write_run
 from agent_eval_action.running.identity import MAX_CASE_BYTES, MAX_TRIALS, identify
 from tests import scripting
 from tests.support import make_run, tool, trial
@@ -61,9 +63,36 @@ def test_a_last_line_with_no_line_break_is_kept():
 def test_a_stored_format_1_run_opens_whole():
     """The sample is frozen: every later release must keep all that it holds."""
     run = read_run(FORMAT_1)
-    rewritten = [msgspec.json.decode(msgspec.json.encode(line)) for line in lines_of(run)]
-    assert rewritten == [json.loads(line) for line in FORMAT_1.read_text(encoding="utf-8").splitlines()]
+    rewritten, stored = (path.read_text(encoding="utf-8").splitlines() for path in (saved(run), FORMAT_1))
+    assert [*map(json.loads, rewritten)] == [*map(json.loads, stored)]
     assert run.complete
+
+
+@pytest.mark.parametrize("origin", ["approved", "langfuse"])
+def test_a_file_with_its_origin_only_in_its_id_keeps_it(origin):
+    assert read_run(saved(make_run({"a": trial()}, id=f"{origin}-1"))).origin == origin
+
+
+def test_steps_stay_in_the_file_and_are_read_whole_even_after_it_is_deleted():
+    steps = [tool("find", {"q": number}, output="x" * 50_000) for number in range(200)]
+    path = saved(make_run({str(number): trial(steps=[step]) for number, step in enumerate(steps)}))
+    tracemalloc.start()
+    run = read_run(path)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < path.stat().st_size / 10
+    if sys.platform != "win32":
+        path.unlink()
+    for copy in (run, pickle.loads(pickle.dumps(run))):
+        assert [case.trials[0].steps[0] for case in copy.experiments["support"].cases.values()] == steps
+
+
+def test_steps_of_a_file_that_was_overwritten_are_refused():
+    path = saved(make_run({"a": trial(steps=[tool("find")])}))
+    run = read_run(path)
+    path.write_text("something else")
+    with pytest.raises(UserError, match="overwritten"):
+        list(run.experiments["support"].cases["a"].trials[0].steps)
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,14 @@
 
 from datetime import UTC, datetime
 
-from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import Failure, Git, LangfuseLink, Regression, Score, Script, Step
-from agent_eval_action.model.summary import BaselineInfo
-from tests.support import make_run, tool, trial
+from tests.support import make_run, summary_of, tool, trial
 
 GATED = Policy(metrics={"accuracy": MetricRule("higher", primary=True)})
-MAIN = BaselineInfo("found", "`main`", "4be1c09" + "a" * 33, datetime(2026, 12, 30, tzinfo=UTC), False, 3)
+MAIN = Baseline("found", "`main`", commit="4be1c09" + "a" * 33, exact=False, distance=3)
 TRACEBACK = """Traceback (most recent call last):
   File "eval.py", line 9, in task
     ask(item)
@@ -52,11 +51,13 @@ def crashing(run, count):
 
 
 def against_main(run, baseline=None, policy=GATED, **options):
-    return run, summarize(run, baseline or support([49]), policy, info=MAIN, **options)
+    baseline = baseline or support([49])
+    baseline.created_at = datetime(2026, 12, 30, tzinfo=UTC)
+    return run, summary_of(run, baseline, policy, info=MAIN, **options)
 
 
 def alone(run, policy=GATED, **options):
-    return run, summarize(run, None, policy, **options)
+    return run, summary_of(run, None, policy, **options)
 
 
 def script_crash():
@@ -114,8 +115,8 @@ STATES = {
     "accepted": lambda: against_main(support(range(9)), accepted=True),
     "dropped_cases": lambda: against_main(support(cases=20)),
     "crashes": lambda: against_main(crashing(support(cases=200), 30), support(cases=200)),
-    "no_baseline": lambda: alone(support([49]), info=BaselineInfo("none", "No complete run is on `main`.")),
-    "unfetched": lambda: alone(support(), info=BaselineInfo("unavailable", "GitHub answered 500")),
+    "no_baseline": lambda: alone(support([49]), info=Baseline("none", "No complete run is on `main`.")),
+    "unfetched": lambda: alone(support(), info=Baseline("unavailable", "GitHub answered 500")),
     "script_crash": script_crash,
     "threshold": threshold,
     "unknown_cost": unknown_cost,

@@ -42,7 +42,7 @@ def test_junit_reports_a_case_that_never_ran():
 
 
 def results(run, summary):
-    return in_v1_shape(json.loads(json.dumps(result_v1(summary, run))))["results"]
+    return in_v1_shape(json.loads(json.dumps(json.loads(result_v1(summary, run)))))["results"]
 
 
 def test_each_script_has_its_own_status():

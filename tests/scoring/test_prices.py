@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from copy import deepcopy
 from datetime import UTC, datetime
 
 import pytest
@@ -117,14 +116,14 @@ def test_missing_steps_make_usage_unknown():
 
 def test_a_stored_run_is_priced_again_at_our_moment():
     run = make_run({"traced": Trial(steps=[model_step("o3", input=10**6)]), "approved": Trial(cost_usd=3.0)})
-    traced, approved = (case.trials[0] for case in run.experiments["support"].cases.values())
-    Prices({}, datetime(2025, 5, 1, tzinfo=UTC)).price_run(run)
-    assert traced.cost_usd == 10
-    Prices({}, AT).price_run(run)
-    assert (traced.cost_usd, approved.cost_usd) == (2, 3)
-    before = deepcopy(run)
-    Prices({}, AT).price_run(run)
-    assert run == before
+
+    def costs(priced):
+        return [case.trials[0].cost_usd for case in priced.experiments["support"].cases.values()]
+
+    then = run.map_trials(Prices({}, datetime(2025, 5, 1, tzinfo=UTC)).repriced)
+    now = then.map_trials(Prices({}, AT).repriced)
+    assert (costs(run), costs(then), costs(now)) == ([None, 3], [10, 3], [2, 3])
+    assert now.map_trials(Prices({}, AT).repriced) == now
 
 
 def test_scoring_loads_nothing_heavy_until_it_must():
@@ -135,7 +134,7 @@ from agent_eval_action.model.runs import Case, Step, Trial
 from agent_eval_action.scoring.graders import checks
 from agent_eval_action.scoring.graders import judges
 from agent_eval_action.scoring.pricing import prices
-from agent_eval_action.scoring.graders import rescoring as rescore
+from agent_eval_action.running import rescoring as rescore
 own = prices.Prices({"mine": {"input": 1}}, None)
 trial = Trial(steps=[Step("1", "model", "a", model="mine", usage={"input": 1})])
 own.price(trial)

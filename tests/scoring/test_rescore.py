@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from agent_eval_action.baselines.approved import approved_text, read_approved
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import add_grades
+from agent_eval_action.running import rescoring
+from agent_eval_action.running.budget import Budget
+from agent_eval_action.running.rescoring import graders_digest, needs_rescoring
 from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.graders.rescoring import graders_digest, needs_rescoring, rescore
 from agent_eval_action.scoring.pricing.prices import Prices
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, policy
@@ -53,8 +55,12 @@ def trial_of(run):
     return case_of(run).trials[0]
 
 
-def rescored(run, rules="", like=None):
-    rescore(run, policy(rules), PRICES, like=like)
+def rescored(run, rules="", candidate=None):
+    """Put the newly scored run in the old one's place, and give its scores."""
+    before = deepcopy(run)
+    scored = rescoring.rescored(run, policy(rules), PRICES, Budget(policy(rules)), candidate)
+    assert run == before
+    run.experiments, run.graders = scored.experiments, scored.graders
     return trial_of(run).numbers()
 
 
@@ -70,9 +76,9 @@ def test_only_a_change_of_grader_or_of_a_shared_expectation_needs_rescoring(mode
 
 
 def test_a_rescored_baseline_is_what_a_live_run_would_have_given(model):
-    baseline, like = live_run(rules=TONE), live_run(STRICTER, SHORT)
-    assert rescored(baseline, SHORT, like)["tool_recall"] == 0.5
-    assert baseline == like
+    baseline, candidate = live_run(rules=TONE), live_run(STRICTER, SHORT)
+    assert rescored(baseline, SHORT, candidate)["tool_recall"] == 0.5
+    assert baseline == candidate
 
 
 def test_a_judge_is_asked_again_only_when_it_changed(model, tmp_path):
@@ -80,8 +86,8 @@ def test_a_judge_is_asked_again_only_when_it_changed(model, tmp_path):
     for cached in (tmp_path / ".agent-eval/verdicts").iterdir():
         cached.unlink()
     model.reply = in_turn('{"score": false}')
-    assert rescored(baseline, TONE + SHORT, like=live_run(rules=SHORT))["tone"] == 1
-    assert rescored(baseline, TONE.replace("polite", "warm"), like=live_run())["tone"] == 0
+    assert rescored(baseline, TONE + SHORT, candidate=live_run(rules=SHORT))["tone"] == 1
+    assert rescored(baseline, TONE.replace("polite", "warm"), candidate=live_run())["tone"] == 0
     assert (len(model.requests), len(trial_of(baseline).judge_steps)) == (2, 1)
 
 
@@ -96,7 +102,7 @@ def test_rescoring_mends_a_failed_judge(model):
 def test_unchanged_graders_keep_their_scores_where_text_was_withheld(model, flags):
     run = withheld(live_run(rules=TONE + SHORT), **flags)
     before = trial_of(run).numbers()
-    assert rescored(deepcopy(run), TONE + SHORT, like=live_run(rules=TONE + SHORT)) == before
+    assert rescored(deepcopy(run), TONE + SHORT, candidate=live_run(rules=TONE + SHORT)) == before
     assert (rescored(run, TONE + SHORT), trial_of(run).failures) == (before, [])
 
 
@@ -104,7 +110,7 @@ def test_a_changed_grader_never_scores_withheld_text(model):
     run = withheld(live_run(rules=TONE + SHORT), case_text=False)
     rules = TONE.replace("polite", "warm") + SHORT.replace("9", "3")
     baseline = deepcopy(run)
-    assert rescored(baseline, rules, like=run).keys().isdisjoint({"tone", "short"})
+    assert rescored(baseline, rules, candidate=run).keys().isdisjoint({"tone", "short"})
     assert trial_of(baseline).failures == []
     assert rescored(run, rules).keys().isdisjoint({"tone", "short"})
     assert [(f.stage, f.source) for f in trial_of(run).failures] == [("check", "short"), ("judge", "tone")]
@@ -113,24 +119,26 @@ def test_a_changed_grader_never_scores_withheld_text(model):
 def test_a_masked_answer_loses_only_the_scores_whose_expectation_changed():
     baseline = live_run()
     trial_of(baseline).output, trial_of(baseline).output_faithful = "***", False
-    scores = rescored(baseline, like=live_run(STRICTER))
+    scores = rescored(baseline, candidate=live_run(STRICTER))
     assert (scores["tool_recall"], scores["not_empty"], "keyword_hit" in scores) == (0.5, 1, False)
 
 
 def test_a_baseline_stored_without_steps_is_not_read_as_calling_nothing():
     baseline = withheld(live_run(), case_text=False)
     trial_of(baseline).steps = []
-    assert rescored(baseline, like=live_run())["tool_recall"] == 1
+    assert rescored(baseline, candidate=live_run())["tool_recall"] == 1
 
 
 def test_a_run_with_its_expectations_withheld_takes_none_from_the_baseline():
-    baseline, like = live_run(), withheld(live_run(), case_text=False)
-    assert not needs_rescoring(baseline, like)
-    assert rescored(baseline, like=like) == trial_of(like).numbers()
+    baseline, candidate = live_run(), withheld(live_run(), case_text=False)
+    assert not needs_rescoring(baseline, candidate)
+    assert rescored(baseline, candidate=candidate) == trial_of(candidate).numbers()
 
 
 def test_an_approved_file_loses_only_the_scores_of_changed_graders(model, tmp_path):
     approved = write(tmp_path / "approved.json", approved_text(live_run(rules=TONE + SHORT)))
     rules = TONE.replace("polite", "warm") + SHORT + "[metrics.not_empty]\nmin = 1"
-    like = live_run(rules=rules)
-    assert rescored(read_approved(approved), rules, like).keys() == trial_of(like).numbers().keys() - {"tone"}
+    candidate = live_run(rules=rules)
+    assert rescored(read_approved(approved), rules, candidate).keys() == trial_of(
+        candidate
+    ).numbers().keys() - {"tone"}

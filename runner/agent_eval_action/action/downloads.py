@@ -32,18 +32,18 @@ def _download(api: Api, candidate: BranchArtifact, folder: Path) -> bool:
     with TemporaryDirectory() as scratch:
         try:
             # Only the summary records that a reviewer accepted the run's change.
-            run = candidate.fetch(api, Path(scratch), SUMMARY_FILE)
+            fetched = candidate.fetch(api, Path(scratch), SUMMARY_FILE) is not None
         except GitHubError:
             raise
         except UserError as error:
             annotate("warning", f"Left out artifact {candidate.artifact.id}. {error}")
             return False
-        if run:
+        if fetched:
             folder.mkdir(parents=True, exist_ok=True)
             # The run file goes last, as it marks the folder as fetched.
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == RUN_FILE):
                 shutil.move(file, folder / file.name)
-        return run is not None
+        return fetched
 
 
 def _keys(api: Api) -> list[str]:

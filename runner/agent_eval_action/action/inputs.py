@@ -7,14 +7,13 @@ from pathlib import Path
 import msgspec
 
 from agent_eval_action.action.python_sdk import ensure_python_sdk, job_python
-from agent_eval_action.baselines.sources import is_brief_enough
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.keys import chosen_key, default_key
 from agent_eval_action.github.target import fetch_base, find_target
-from agent_eval_action.jobs.options import Baseline, Request, parse_shard
+from agent_eval_action.jobs.options import Options, parse_shard
 from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
-from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import RUN_FILE
 from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.node_sdk import install_sdk
@@ -99,8 +98,8 @@ class Inputs:
         return UserError(f"The input `{name}` is `{self.text(name)}`. Make it {wanted}.")
 
 
-def build_request(inputs: Inputs, context: Context, key: str, folder: Path) -> Request:
-    request = Request(
+def build_options(inputs: Inputs, context: Context, key: str, folder: Path) -> Options:
+    options = Options(
         paths=inputs.lines("experiment_path"),
         out=folder,
         config=Path(inputs.text("config")) if inputs.text("config") else None,
@@ -117,55 +116,55 @@ def build_request(inputs: Inputs, context: Context, key: str, folder: Path) -> R
         withheld_secrets=[context.token] if context.token else [],
         case_text=None if inputs.flag("case_text", True) else False,
     )
-    if request.shard and inputs.text("merge_shards"):
+    if options.shard and inputs.text("merge_shards"):
         raise UserError("Give `shard` to the jobs that run cases, and `merge_shards` to one job after them.")
-    if request.shard:
-        request.baseline, request.notebook = ["none"], False
+    if options.shard:
+        options.baseline, options.notebook = ["none"], False
     else:
-        _add_base(request, inputs, context, key)
-    return request
+        _add_base(options, inputs, context, key)
+    return options
 
 
-def _add_base(request: Request, inputs: Inputs, context: Context, key: str) -> None:
+def _add_base(options: Options, inputs: Inputs, context: Context, key: str) -> None:
     target = find_target(context)
 
     # PyGithub is slow to import, so these two load it when they are called and the script starts sooner.
     def from_artifacts() -> Baseline:
         from agent_eval_action.baselines.artifact_search import find_baseline
 
-        return find_baseline(context, key, target, brief=is_brief_enough(load_policy(request.config)))
+        return find_baseline(context, key, target)
 
     def accepted() -> bool:
         from agent_eval_action.github.label import is_accepted
 
         return is_accepted(context)
 
-    request.accepted = accepted
+    options.accepted = accepted
     if target.is_base:
-        request.base_commit = target.commit
+        options.base_commit = target.commit
         fetch_base(context, target.commit)
     match inputs.text("baseline").lower():
         case "rerun" if target.is_base:
-            request.baseline = [f"git:{target.commit}"]
+            options.baseline = [f"git:{target.commit}"]
         case "" | "auto" | "rerun":
-            request.baseline = from_artifacts
+            options.baseline = from_artifacts
         case "none":
-            request.baseline = ["none"]
+            options.baseline = ["none"]
         case _:
-            request.baseline = inputs.lines("baseline")
+            options.baseline = inputs.lines("baseline")
 
 
-def install_sdks(request: Request, inputs: Inputs, private: Path) -> None:
+def install_sdks(options: Options, inputs: Inputs, private: Path) -> None:
     """Provide the SDK for each language that the scripts use."""
     if inputs.flag("should_skip_sdk_installation", False):
         return
     # With no script, the policy's agent runs in Python.
-    suffixes = {script.suffix for script in discover(request.paths)} if request.paths else {".py"}
-    if ".py" in suffixes and request.python:
-        ensure_python_sdk(request.python, inputs.text("python_sdk_version"))
+    suffixes = {script.suffix for script in discover(options.paths)} if options.paths else {".py"}
+    if ".py" in suffixes and options.python:
+        ensure_python_sdk(options.python, inputs.text("python_sdk_version"))
     if suffixes - {".py"}:
         version = inputs.text("js_sdk_version").lower() or "latest"
-        request.node_modules = install_sdk(private / "node", version)
+        options.node_modules = install_sdk(private / "node", version)
 
 
 def find_shards(folder: str) -> list[str]:

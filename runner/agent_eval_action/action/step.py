@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from agent_eval_action.action.inputs import Inputs, build_request, find_shards, install_sdks
+from agent_eval_action.action.inputs import Inputs, build_options, find_shards, install_sdks
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, annotate, plain_log, set_outputs, variable
 from agent_eval_action.github.keys import artifact_name, page_name
@@ -63,10 +63,10 @@ def run_action() -> None:
         relay(context)
         set_outputs(failed=False, blocks=False)
     else:
-        Step(inputs, context).run()
+        ActionStep(inputs, context).run()
 
 
-class Step:
+class ActionStep:
     def __init__(self, inputs: Inputs, context: Context) -> None:
         self.inputs = inputs
         self.context = context
@@ -95,7 +95,7 @@ class Step:
         self._open()
         fail_on_error = inputs.flag("should_fail_on_script_error", True)
         fail_on_regression = inputs.flag("should_fail_on_regression", True)
-        request = build_request(inputs, self.context, self.key, self.folder)
+        request = build_options(inputs, self.context, self.key, self.folder)
         install_sdks(request, inputs, self.private)
         os.environ.update(request.environment)  # a `langfuse:` baseline is read in this process
         if shards := inputs.text("merge_shards"):
@@ -135,7 +135,7 @@ class Step:
         result = result_v1(summary, Run("", now, scripts={path: script}))
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / SUMMARY_FILE).write_bytes(msgspec.json.encode(summary))
-        (self.folder / RESULT_FILE).write_bytes(msgspec.json.encode(result))
+        (self.folder / RESULT_FILE).write_bytes(result)
         set_outputs(output_directory=self.folder, result_path=self.folder / RESULT_FILE)
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.model.runs import (
+    UNDATED,
     USAGE_METRICS,
     Case,
     Dataset,
@@ -27,8 +28,7 @@ from agent_eval_action.model.runs import (
 
 APPROVED_FORMAT = 1
 MAX_APPROVED_BYTES = 256 * 2**20
-UNDATED = datetime(1970, 1, 1, tzinfo=UTC)  # the date of a file that gives none
-ID_PREFIX = "approved-"
+HEAD_BYTES = 65_536
 NO_STEPS = "an approved baseline holds no steps"
 
 Numbers = dict[str, bool | float]
@@ -132,21 +132,29 @@ def is_approved(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(65_536).decode("utf-8-sig", errors="replace")
+        return starts_as_approved(file.read(HEAD_BYTES))
+
+
+def starts_as_approved(content: bytes) -> bool:
+    head = content[:HEAD_BYTES].decode("utf-8-sig", errors="replace")
     is_run = re.match(r'\{\s*"type":\s*"run"', head)
     return not is_run and bool(re.search(r'"(cases|experiments)"\s*:\s*\{', head))
 
 
-def read_approved(path: Path, like: Run | None = None) -> Run:
-    """Read our format or the guide's. The guide's names no score, so `like` says which it must be."""
+def read_approved(path: Path, candidate: Run | None = None) -> Run:
+    """Read our format or the guide's. The guide's names no score, so the candidate says which it must be."""
     if path.stat().st_size > MAX_APPROVED_BYTES:
         raise UserError(
             f"{path} is over the limit of {MAX_APPROVED_BYTES >> 20} MiB for an approved baseline."
         )
+    return parse_approved(path.read_bytes(), path, candidate)
+
+
+def parse_approved(text: bytes, path: Path, candidate: Run | None) -> Run:
     try:
-        content = json.loads(path.read_bytes(), object_pairs_hook=_unique)
+        content = json.loads(text, object_pairs_hook=_unique)
         if isinstance(content, dict) and "cases" in content:
-            run = _from_guide(msgspec.convert(content, GuideFile, strict=False), like, path)
+            run = _from_guide(msgspec.convert(content, GuideFile, strict=False), candidate, path)
         elif msgspec.convert(content, Versioned).format > APPROVED_FORMAT:
             raise UserError(
                 f"{path} has format {content['format']}, and this release reads up to {APPROVED_FORMAT}. "
@@ -154,7 +162,7 @@ def read_approved(path: Path, like: Run | None = None) -> Run:
             )
         else:
             run = _from_ours(msgspec.convert(content, Approved))
-        run.id = ID_PREFIX + digest(content)
+        run.id, run.origin = f"approved-{digest(content)}", "approved"
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(
             f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
@@ -208,15 +216,17 @@ def _from_ours(file: Approved) -> Run:
     return Run("", created_at, git=git, graders=file.graders, experiments=experiments)
 
 
-def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
+def _from_guide(file: GuideFile, candidate: Run | None, path: Path) -> Run:
     target = Experiment(file.experiment or file.run or "approved")
     score = file.score or "passed"
-    if like and like.experiments:
-        most = max(len(own.cases.keys() & file.cases) for own in like.experiments.values())
+    if candidate and candidate.experiments:
+        most = max(len(own.cases.keys() & file.cases) for own in candidate.experiments.values())
         fitting = [
-            name for name, own in like.experiments.items() if len(own.cases.keys() & file.cases) == most
+            name for name, own in candidate.experiments.items() if len(own.cases.keys() & file.cases) == most
         ]
-        target = like.experiments[_choose("experiment", file.experiment, fitting, [*like.experiments], path)]
+        target = candidate.experiments[
+            _choose("experiment", file.experiment, fitting, [*candidate.experiments], path)
+        ]
         likely, possible = _pass_fail_scores(target, path)
         if possible:
             score = _choose("score", file.score, likely, possible, path)
@@ -230,7 +240,9 @@ def _from_guide(file: GuideFile, like: Run | None, path: Path) -> Run:
     )
     if target.dataset and file.dataset_version:
         experiment.dataset = Dataset(target.dataset.name, file.dataset_version)
-    return Run("", UNDATED, graders=like.graders if like else "", experiments={experiment.name: experiment})
+    return Run(
+        "", UNDATED, graders=candidate.graders if candidate else "", experiments={experiment.name: experiment}
+    )
 
 
 def _pass_fail_scores(experiment: Experiment, path: Path) -> tuple[list[str], list[str]]:

@@ -11,23 +11,23 @@ from agent_eval_action.github.keys import artifact_name
 from agent_eval_action.github.lineage import BranchArtifact, walk
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.github.target import Target
-from agent_eval_action.jobs.options import Baseline
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.runs import Run
-from agent_eval_action.model.summary import BaselineInfo
 
 MAX_DOWNLOADS = 15
 WAY_OUT = "Use `baseline: rerun` until a new run is merged."
 
 
-def find_baseline(context: Context, key: str, target: Target, *, brief: bool = True) -> Baseline:
+def find_baseline(context: Context, key: str, target: Target) -> Baseline:
     try:
-        with TemporaryDirectory() as folder:
-            return _search(Api(context), key, target, Path(folder), brief)
+        # The runs keep their files open. Windows deletes no open file.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return _search(Api(context), key, target, Path(folder))
     except UserError as error:
-        return Baseline(BaselineInfo("unavailable", str(error)))
+        return Baseline("unavailable", str(error))
 
 
-def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> Baseline:
+def _search(api: Api, key: str, target: Target, scratch: Path) -> Baseline:
     artifacts = [
         artifact
         for artifact in list_artifacts(api, name=artifact_name(key))
@@ -44,7 +44,7 @@ def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> B
                 break
             downloads_left -= 1
             try:
-                if run := candidate.fetch(api, scratch, brief=brief):
+                if run := candidate.fetch(api, scratch / str(candidate.artifact.id)):
                     found.append((candidate, run))
             except GitHubError:
                 if not found:
@@ -60,7 +60,7 @@ def _search(api: Api, key: str, target: Target, scratch: Path, brief: bool) -> B
             )
     if unreadable:
         raise UserError(f"{unreadable} {WAY_OUT}")
-    return Baseline(BaselineInfo("none", f"No complete run is on, or was merged into, `{target.branch}`."))
+    return Baseline("none", f"No complete run is on, or was merged into, `{target.branch}`.")
 
 
 def _tree(run: Run) -> str | None:
@@ -74,13 +74,12 @@ def _choose(
     tree = _tree(best_run)
     alike = [pair for pair in found if pair[0] is best or (tree and _tree(pair[1]) == tree)]
     alike.sort(key=lambda pair: pair[1].created_at, reverse=True)
-    newest, newest_run = alike[0]
-    info = BaselineInfo(
+    newest = alike[0][0]
+    return Baseline(
         state="found",
         source=f"`{target.branch}`" + (f" (the run of pull request {newest.pull})" if newest.pull else ""),
         commit=newest.commit.sha,
-        created_at=newest_run.created_at,
+        runs=tuple(run for _, run in alike),
         exact=tree == base_tree,
         distance=distance,
     )
-    return Baseline(info, [run for _, run in alike])

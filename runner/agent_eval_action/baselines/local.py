@@ -5,14 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from agent_eval_action.baselines.sources import is_brief_enough
 from agent_eval_action.errors import UserError
 from agent_eval_action.home import HOME, home
-from agent_eval_action.jobs.options import Baseline, Outcome
-from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
 from agent_eval_action.model.runs import Run, digest
-from agent_eval_action.model.summary import SUMMARY_FILE, BaselineInfo, Summary, read_summary
+from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary
 
 LATEST = "latest"
 
@@ -21,16 +19,19 @@ def is_local() -> bool:
     return not os.environ.get("CI")
 
 
-def remember(outcome: Outcome) -> None:
-    run = outcome.run
-    (home() / LATEST).write_text(str(outcome.folder.resolve()), encoding="utf-8")
+def note_latest(folder: Path) -> None:
+    (home() / LATEST).write_text(str(folder.resolve()), encoding="utf-8")
+
+
+def remember(folder: Path, run: Run, summary: Summary) -> None:
+    """Make the run the next baseline of each script that passed."""
     if not run.complete or not is_local():
         return
     for script in run.scripts:
-        if all(one.status == "passed" for one in outcome.summary.experiments if one.script == script):
+        if all(one.status == "passed" for one in summary.experiments if one.script == script):
             pointer = home().parent / _pointer(run, script)
             pointer.parent.mkdir(exist_ok=True)
-            pointer.write_bytes(msgspec.json.encode([str(outcome.folder.resolve()), run.id]))
+            pointer.write_bytes(msgspec.json.encode([str(folder.resolve()), run.id]))
 
 
 def latest_folder() -> Path:
@@ -48,10 +49,10 @@ def latest_summary() -> Summary | None:
         return None
 
 
-def last_passing(run: Run, policy: Policy) -> Baseline:
-    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script, policy))}
+def last_passing(run: Run) -> Baseline:
+    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script))}
     if not found:
-        return Baseline(BaselineInfo("none", "no earlier local run has passed"))
+        return Baseline("none", "no earlier local run has passed")
     combined = msgspec.structs.replace(
         min(found.values(), key=lambda earlier: earlier.created_at),
         scripts={script: earlier.scripts[script] for script, earlier in found.items()},
@@ -62,17 +63,17 @@ def last_passing(run: Run, policy: Policy) -> Baseline:
             if experiment.script == script
         },
     )
-    return Baseline(BaselineInfo("found", "the last passing local run"), [combined])
+    return Baseline("found", "the last passing local run", (combined,))
 
 
 def _pointer(run: Run, script: str) -> Path:
     return HOME / "last-passing" / digest([script, run.dataset and run.dataset.name])
 
 
-def _recall(run: Run, script: str, policy: Policy) -> Run | None:
+def _recall(run: Run, script: str) -> Run | None:
     try:
         folder, run_id = msgspec.json.decode(_pointer(run, script).read_bytes())
-        earlier = read_run(Path(folder), brief=is_brief_enough(policy))
+        earlier = read_run(Path(folder))
     except (OSError, ValueError, UserError):
         return None  # people delete old runs
     return earlier if earlier.id == run_id != run.id else None

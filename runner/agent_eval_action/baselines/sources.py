@@ -1,96 +1,72 @@
-"""Finds the baseline that a request names, and makes it comparable with the run."""
+"""From what `--baseline` says to a baseline."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from agent_eval_action.baselines.approved import is_approved, read_approved
-from agent_eval_action.baselines.pooling import alike, pool
+from agent_eval_action.baselines.pooling import alike
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import find_commit
-from agent_eval_action.jobs.options import Baseline
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.model.run_file import read_run
-from agent_eval_action.model.runs import LANGFUSE_ID_PREFIX, Run
-from agent_eval_action.model.summary import BaselineInfo
-from agent_eval_action.scoring.graders.rescoring import graders_digest, needs_rescoring, rescore
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.model.runs import Run
+
+# Gives the candidate's baseline. Making a source checks its name, so that a typing mistake costs no call.
+Source = Callable[[Run], Baseline]
 
 
-def load(reference: str, *, brief: bool = False, like: Run | None = None) -> Run:
+def git_ref(references: Sequence[str]) -> str | None:
+    """The REF of `git:REF`, which stands alone."""
+    if len(references) > 1 and any(one == "none" or one.startswith("git:") for one in references):
+        raise UserError("Only stored runs can be pooled. Give `git:REF` or `none` as the only baseline.")
+    return references[0].removeprefix("git:") if references and references[0].startswith("git:") else None
+
+
+def langfuse_name(reference: str) -> str | None:
+    return reference.removeprefix("langfuse:") if reference.startswith("langfuse:") else None
+
+
+def load(reference: str, candidate: Run | None = None) -> Run:
     """A run from an output folder, a run file, an approved file or `langfuse:EXPERIMENT`."""
-    if reference.startswith("langfuse:"):
+    if (name := langfuse_name(reference)) is not None:
         from agent_eval_action.langfuse.experiments import read_experiment
 
-        run = Secrets(os.environ).scrub(read_experiment(reference.removeprefix("langfuse:")))
-        if like:
-            _match(run, like)
-        return run
+        return Secrets(os.environ).scrub(read_experiment(name))
     path = Path(reference)
     if not path.exists() and find_commit(reference):
         raise UserError(
             f"No run at {path}. To compare with that commit, use `run --baseline git:{reference}`."
         )
-    return read_approved(path, like) if names_approved(reference) else read_run(path, brief=brief)
+    return read_approved(path, candidate) if is_approved(path) else read_run(path)
 
 
-def _match(run: Run, like: Run) -> None:
-    """A run read from Langfuse lacks the ids of local items."""
-    if run.id.startswith(LANGFUSE_ID_PREFIX):
-        from agent_eval_action.langfuse.cases import match_to
-
-        match_to(run, like)
-
-
-def names_approved(reference: str) -> bool:
-    return Path(reference).is_file() and is_approved(Path(reference))
-
-
-def is_brief_enough(policy: Policy) -> bool:
-    """Of all that may score a baseline again, only declared checks and judges read the text of steps."""
-    return not (policy.checks or policy.judges)
+def stored_source(references: Sequence[str], policy: Policy) -> Source:
+    """Runs that exist already, to be pooled if there are several."""
+    if git_ref(references) is not None:
+        raise UserError("A `git:` baseline calls the agent, so only `run` takes it. Give a stored run.")
+    if list(references) == ["none"]:
+        return lambda _: Baseline()
+    if not references:
+        return lambda _: Baseline("none" if policy.baseline else "off", "none was given")
+    found = stored_baseline({reference: load(reference) for reference in references})
+    if found.runs[0].origin == "approved":  # it may leave the name of its score to the candidate
+        return lambda candidate: stored_baseline({references[0]: load(references[0], candidate)})
+    return lambda _: found
 
 
-def from_references(references: list[str], policy: Policy, like: Run | None = None) -> Baseline:
-    if references == ["none"]:
-        return Baseline(BaselineInfo("off"))
-    runs = [load(reference, brief=is_brief_enough(policy), like=like) for reference in references]
-    for reference, run in zip(references, runs, strict=True):
+def stored_baseline(runs: dict[str, Run]) -> Baseline:
+    """The runs are keyed by the names that the user knows them by."""
+    (first_name, first), *_ = runs.items()
+    for name, run in runs.items():
         if not run.complete:
             fix = "Join the shards with `agent-eval merge`." if run.shard else "Finish it with --resume."
-            raise UserError(f"The baseline {reference} is not a complete run. {fix} Or choose another.")
-        if run is not runs[0] and not alike(runs[0], run):
+            raise UserError(f"The baseline {name} is not a complete run. {fix} Or choose another.")
+        if run is not first and not alike(first, run):
             raise UserError(
-                f"The baselines {references[0]} and {reference} cannot be pooled: their git tree, dataset, "
+                f"The baselines {first_name} and {name} cannot be pooled: their git tree, dataset, "
                 "graders, models or prompt versions differ. Give only one."
             )
-    return Baseline(BaselineInfo("found", f"`{references[0]}`"), runs)
-
-
-def none_given(policy: Policy) -> Baseline:
-    return Baseline(BaselineInfo("none" if policy.baseline else "off", "none was given"))
-
-
-def prices_for(run: Run, policy: Policy) -> Prices:
-    return Prices({**run.prices, **policy.prices}, run.created_at)
-
-
-def comparable(run: Run, baselines: list[Run], policy: Policy) -> Run:
-    """The baselines as one run, priced and graded like `run`, so that only the agents differ."""
-    for one in baselines:
-        _match(one, run)
-    baseline = pool(baselines)
-    prices = prices_for(replace(run, prices={**baseline.prices, **run.prices}), policy)
-    prices.price_run(baseline)
-    if graders_digest(policy) == run.graders and needs_rescoring(baseline, run):
-        rescore(baseline, policy, prices, like=run)
-    return baseline
-
-
-def described(info: BaselineInfo, baseline: Run) -> BaselineInfo:
-    commit = info.commit or (baseline.git.commit if baseline.git else None)
-    return replace(
-        info, commit=commit, created_at=info.created_at or baseline.created_at, pooled=baseline.pooled
-    )
+    return Baseline("found", f"`{first_name}`", tuple(runs.values()))

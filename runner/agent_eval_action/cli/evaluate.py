@@ -16,7 +16,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import merge as merging
 from agent_eval_action.jobs import run as running
 from agent_eval_action.jobs import stored
-from agent_eval_action.jobs.options import Outcome, Request, parse_shard
+from agent_eval_action.jobs.options import Options, Outcome, parse_shard
 from agent_eval_action.log import log
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.summary import EXIT_CODES
@@ -65,8 +65,8 @@ def _shard(context: click.Context, option: click.Parameter, text: str | None) ->
     return shard
 
 
-def _request(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) -> Request:
-    return Request(paths=list(paths), baseline=list(baseline), **options)
+def _options(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) -> Options:
+    return Options(paths=list(paths), baseline=list(baseline), **options)
 
 
 def show(outcome: Outcome) -> int:
@@ -110,7 +110,7 @@ def run(**options: Any) -> int:
     Example:
       agent-eval run evals/ --baseline git:main
     """
-    return show(running.run(_request(**options)))
+    return show(running.run(_options(**options)))
 
 
 @click.command()
@@ -123,7 +123,7 @@ def compare(path: str, **options: Any) -> int:
     Example:
       agent-eval compare runs/new --baseline runs/old
     """
-    return show(stored.compare(_request((path,), **options)))
+    return show(stored.compare_stored(_options((path,), **options)))
 
 
 @click.command()
@@ -140,7 +140,7 @@ def merge(**options: Any) -> int:
     Example:
       agent-eval merge shards/* --baseline runs/main
     """
-    return show(merging.merge(_request(**options)))
+    return show(merging.merge(_options(**options)))
 
 
 @click.command()
@@ -155,7 +155,7 @@ def score(path: str, **options: Any) -> int:
     Example:
       agent-eval score runs/new --out runs/rescored
     """
-    return show(stored.compare(_request((path,), **options), score_again=True))
+    return show(stored.compare_stored(_options((path,), **options), score_again=True))
 
 
 @click.command()
@@ -181,7 +181,7 @@ def approve(path: str | None, out: Path | None, config: Path | None) -> None:
     if out.exists() and not (out.is_file() and is_approved(out)):
         raise UserError(f"{out} exists and is no approved baseline. Name another file with --out.")
     path = path or str(latest_folder())
-    text = approved_text(load(path, brief=True))
+    text = approved_text(load(path))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, encoding="utf-8", newline="\n")
     setting = "" if in_policy else f', with `baseline = "{out.as_posix()}"` in agent-eval.toml'

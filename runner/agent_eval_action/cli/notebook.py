@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from agent_eval_action.baselines.local import latest_folder
+from agent_eval_action.baselines.sources import langfuse_name
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.home import HOME, home
 from agent_eval_action.model.policy import POLICY_FILE
-from agent_eval_action.model.run_file import RUN_FILE, run_file
+from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, run_file
 from agent_eval_action.model.summary import SUMMARY_FILE
 from agent_eval_action.reports.notebook.process import (
-    BASELINE_FILE,
     CELL_TIMEOUT_S,
     Worker,
     declared_parameters,
@@ -166,7 +166,7 @@ def _seen_from(folder: Path, value: Any) -> Any:
     """A path as the notebook will need it. Relative ones go on working when the folders move together."""
     if isinstance(value, list):
         return [_seen_from(folder, one) for one in value]
-    if not (value and isinstance(value, str)) or value.startswith("langfuse:"):
+    if not (value and isinstance(value, str)) or langfuse_name(value):
         return value
     if not Path(value).exists():
         raise UserError(f"Nothing at {value}. Check the path; a RUN is an output folder or its {RUN_FILE}.")

@@ -1,329 +1,253 @@
-"""From a run, its baseline and the policy to the `Summary` that every view shows."""
+"""The one comparison behind the command, the action, the Python API and the notebooks."""
 
-import dataclasses
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Literal
 
 from msgspec.structs import replace
 
-from agent_eval_action.baselines.approved import ID_PREFIX, UNDATED
-from agent_eval_action.comparison.explanation import tallies
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
-from agent_eval_action.comparison.explanation.explain import explain
-from agent_eval_action.comparison.explanation.tallies import break_down
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.comparison.rules.coverage import check_pairing, lacking
-from agent_eval_action.comparison.rules.failures import check_cases, check_script, threshold_missed
+from agent_eval_action.comparison.rules.failures import check_cases, check_script, errored_cases
 from agent_eval_action.comparison.rules.limits import check_limits
 from agent_eval_action.comparison.rules.regressions import check_changes, gates_on_baseline
-from agent_eval_action.comparison.rules.suspects import BASE_PASSES, find_flips
-from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import LANGFUSE_ID_PREFIX, Run
-from agent_eval_action.model.summary import (
-    SUMMARY_FORMAT,
-    BaselineInfo,
-    ExperimentSummary,
-    Metric,
-    Status,
-    Summary,
-    Suspect,
+from agent_eval_action.comparison.rules.suspects import Confirmation, find_flips
+from agent_eval_action.comparison.verdict import (
+    BaseRunRequest,
+    Evidence,
+    ExperimentVerdict,
+    Gate,
+    RerunRequest,
+    Verdict,
 )
-from agent_eval_action.model.verdict import Finding
-from agent_eval_action.reports.links import experiment_url
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import listed
-
-BASE_POLICY = "Under the base branch's policy: "
-APPROVED = "Against the approved baseline: "
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.findings import Finding
+from agent_eval_action.model.policy import ExperimentRules, Policy
+from agent_eval_action.model.runs import Experiment, Run, Side
+from agent_eval_action.model.summary import Metric
 
 
-@dataclass
-class Ruling:
-    metrics: dict[str, Metric]
-    findings: list[Finding]
-    suspects: list[Suspect]
+def compare(candidate: Run, baseline: Baseline, gate: Gate) -> Verdict:
+    """Apply every rule, and say what evidence is still wanted. No argument is changed, and nothing is paid.
 
-
-def rule(pair: Pair, own: Policy, base: Policy | None, approved: Sequence[Pair]) -> Ruling:
-    """The policies are this experiment's. A rule that several sources break is reported once."""
-    ruling = _against(pair, own, base)
-    for other in approved:
-        blocked = {(finding.metric, finding.on_baseline) for finding in ruling.findings if finding.blocks}
-        said = {finding.text for finding in ruling.findings}
-        further = _against(other, own, base)
-        ruling.findings += [
-            # Running the base commit again cannot change what was approved, so this is not `on_baseline`.
-            dataclasses.replace(inherited(finding, APPROVED), on_baseline=False)
-            for finding in further.findings
-            if finding.kind != "note"
-            and finding.text not in said
-            and not (finding.metric and (finding.metric, finding.on_baseline) in blocked)
-        ]
-    return ruling
-
-
-def inherited(finding: Finding, source: str) -> Finding:
-    """What the base commit objects to can be accepted: else no pull request could ever retire a rule."""
-    return dataclasses.replace(
-        finding, kind="regression" if finding.blocks else finding.kind, text=source + finding.text
+    The baseline should be `comparable` with the candidate.
+    """
+    if candidate.shard:
+        baseline, gate = Baseline(), _for_shard(gate, candidate)
+    others = {run.id: run for run in gate.approved if not baseline.run or run.id != baseline.run.id}
+    approved = list(others.values())
+    experiments = {
+        name: _judge(own, candidate, baseline.run, approved, gate)
+        for name, own in candidate.experiments.items()
+    }
+    pairs = [one.pair for one in experiments.values()]
+    _add_script_findings(experiments, candidate)
+    if not experiments:
+        experiments["run"] = _without_cases("run", "", Finding("error", "empty_run"))
+    if not candidate.shard:
+        first = next(iter(experiments.values()))
+        of_run = list(_baseline_findings(candidate, baseline, approved, gate))
+        for name, finding in _policy_findings(candidate, pairs, gate):
+            (experiments[name].findings if name else of_run).append(finding)
+        first.findings[:0] = of_run
+    verdicts = list(experiments.values())
+    return Verdict(
+        candidate, baseline, gate, verdicts, _wanted(verdicts, baseline, gate) if candidate.complete else None
     )
 
 
-def _against(pair: Pair, own: Policy, base: Policy | None) -> Ruling:
-    metrics, findings = _under(pair, own)
-    if base and (base.metrics, base.required_cases) != (own.metrics, own.required_cases):
-        base_metrics, base_findings = _under(pair, base)
-        blocked = {finding.metric for finding in findings if finding.blocks}
-        for finding in base_findings:
-            if (
-                finding.blocks
-                and finding not in findings
-                and not (finding.metric and finding.metric in blocked)
-            ):
-                findings.append(inherited(finding, BASE_POLICY))
-                if finding.metric in base_metrics:
-                    metrics[finding.metric] = base_metrics[finding.metric]
-    if base and (edited := [key for key in pair.edited if key in base.required_cases]):
-        text = f"{count(len(edited), 'case')} that the base branch requires changed: {listed(edited)}."
-        findings.append(Finding("regression", text, on_baseline=True))
-    suspects = [flip.suspect() for flip in find_flips(pair, [own, base] if base else [own])]
-    if any(finding.kind == "regression" for finding in findings):
+def _for_shard(gate: Gate, shard: Run) -> Gate:
+    """Only `merge` sees enough cases to apply a rate or a rule."""
+    rates = {
+        name: min(p.for_experiment(name).max_error_rate for p in gate.policies) for name in shard.experiments
+    }
+    tolerant = {name: ExperimentRules(max_error_rate=1) for name, rate in rates.items() if rate}
+    return Gate(Policy(experiments=tolerant, group_by=gate.policy.group_by), notes=gate.notes)
+
+
+def _judge(
+    experiment: Experiment, candidate: Run, baseline: Run | None, approved: list[Run], gate: Gate
+) -> ExperimentVerdict:
+    pair = Pair(experiment, baseline.counterpart(experiment, candidate) if baseline else None)
+    policies = [pair.rules(policy) for policy in gate.policies]
+    findings = list(check_cases(experiment, min(policy.max_error_rate for policy in policies)))
+    if not experiment.cases and not candidate.shard:
+        findings.append(Finding("error", "no_cases"))
+    if baseline and pair.baseline is None:
+        findings.append(Finding("warning", "new_experiment"))
+    verdict = _against(pair, *policies)
+    for run in approved:
+        if twin := run.counterpart(experiment, candidate):
+            further = _against(Pair(experiment, twin), *policies).findings
+            verdict.findings += _also(further, verdict.findings, "approved")
+    verdict.findings[:0] = findings
+    if not any(finding.blocks for finding in verdict.findings):
+        verdict.findings += _ungated_losses(verdict, baseline, policies)
+    return verdict
+
+
+def _against(pair: Pair, policy: Policy, base_policy: Policy | None = None) -> ExperimentVerdict:
+    """One baseline, under the experiment's own policy and the base commit's."""
+    metrics, findings = _under(pair, policy)
+    if base_policy and (base_policy.metrics, base_policy.required_cases) != (
+        policy.metrics,
+        policy.required_cases,
+    ):
+        base_metrics, further = _under(pair, base_policy)
+        for finding in _also([finding for finding in further if finding.blocks], findings, "base_policy"):
+            findings.append(finding)
+            if finding.metric in base_metrics:
+                metrics[finding.metric] = base_metrics[finding.metric]
+    if base_policy and (edited := [key for key in pair.edited if key in base_policy.required_cases]):
+        findings.append(Finding("regression", "required_edited", names=edited, on_baseline=True))
+    flips = find_flips(pair, [policy, *filter(None, [base_policy])])
+    suspects = [flip.suspect() for flip in flips]
+    if any(finding.severity == "regression" for finding in findings):
         suspects = [suspect for suspect in suspects if suspect.outcome != "inconclusive"]  # nothing to settle
-    return Ruling(metrics, [*findings, *_broken(suspects)], suspects)
+    broken = [suspect for suspect in suspects if suspect.outcome == "broken"]
+    for name in dict.fromkeys(suspect.metric for suspect in broken):
+        cases = [suspect.case for suspect in broken if suspect.metric == name]
+        findings.append(Finding("regression", "broken_cases", name, cases, on_baseline=True))
+    changes = CaseChanges(pair, metrics, pair.deciding(policy), [suspect.case for suspect in broken])
+    name, script = pair.candidate.name, pair.candidate.script
+    return ExperimentVerdict(name, script, pair, policy, changes, metrics, flips, suspects, findings)
 
 
 def _under(pair: Pair, policy: Policy) -> tuple[dict[str, Metric], list[Finding]]:
     metrics = measure(pair, policy)
-    findings = [
+    return metrics, [
         *check_pairing(pair, policy),
         *check_changes(pair, policy, metrics),
         *check_limits(pair, policy, metrics),
     ]
-    return metrics, findings
 
 
-def _broken(suspects: list[Suspect]) -> Iterator[Finding]:
-    broken: dict[str, list[str]] = {}
-    for suspect in suspects:
-        if suspect.outcome == "broken":
-            broken.setdefault(suspect.metric, []).append(suspect.case)
-    for name, cases in broken.items():
-        text = f"{count(len(cases), 'case')} broke on `{name}`: {listed(cases)}"
-        evidence = f"failed every trial here and passed {BASE_PASSES + 1} in a row on the baseline"
-        yield Finding("regression", f"{text} {evidence}.", name, on_baseline=True)
-
-
-def summarize(
-    run: Run,
-    baseline: Run | None,
-    policy: Policy,
-    *,
-    info: BaselineInfo | None = None,
-    base_policy: Policy | None = None,
-    approved: Sequence[Run] = (),
-    accepted: bool = False,
-) -> Summary:
-    """`base_policy` and `approved` come from the base commit, and apply as well as the run's own."""
-    info = info or _info(baseline)
-    if run.shard:
-        baseline, approved = None, ()
-    others: list[Run] = []
-    for other in approved:
-        if other.id not in {known.id for known in (*others, baseline) if known}:
-            others.append(other)
-    pairs = [
-        Pair(own, baseline.counterpart(own, run) if baseline else None) for own in run.experiments.values()
-    ]
-    summaries: dict[str, ExperimentSummary] = {}
-    findings: dict[str | None, list[Finding]] = defaultdict(list)  # under None: about the whole run
-    for pair in pairs:
-        name = pair.experiment.name
-        summaries[name] = ExperimentSummary(name, "passed", script=pair.experiment.script)
-        twins = [Pair(pair.experiment, twin) for r in others if (twin := r.counterpart(pair.experiment, run))]
-        findings[name] += _assess(summaries[name], pair, twins, run, baseline, policy, base_policy)
-    for name, finding in _script_findings(run, summaries):
-        findings[name].append(finding)
-    if not summaries:
-        summaries["run"] = ExperimentSummary("run", "error")
-        findings[None].append(Finding("error", "The run holds no script and no experiment."))
-    if not run.shard:
-        findings[None] += _baseline_findings(run, [baseline, *others], info, policy, base_policy)
-        # After a crash, what is missing says nothing about the policy.
-        if run.complete and all(summaries[pair.experiment.name].scored for pair in pairs):
-            for concerned, finding in _policy_findings(run, pairs, policy, base_policy):
-                findings[concerned].append(finding)
-    findings[next(iter(summaries))][:0] = findings[None]
-    for name, summary in summaries.items():
-        _conclude(summary, findings[name], accepted)
-    experiments = list(summaries.values())
-    return Summary(
-        format=SUMMARY_FORMAT,
-        status=_status(any(e.has_error for e in experiments), any(e.has_regression for e in experiments)),
-        experiments=experiments,
-        created_at=run.created_at,
-        commit=run.git.commit if run.git else None,
-        baseline=replace(info, created_at=None) if info.created_at == UNDATED else info,
-        shard=run.shard,
-        case_text=run.case_text,
-    )
-
-
-def cut_short(summary: Summary, reason: str) -> None:
-    """Mark a verdict that was reached before all its evidence was in."""
-    summary.status = "error"
-    for experiment in summary.experiments:
-        experiment.status, experiment.has_error, experiment.incomplete = "error", True, True
-        experiment.reasons.insert(0, reason)
-
-
-def _info(baseline: Run | None) -> BaselineInfo:
-    if baseline is None:
-        return BaselineInfo()
-    commit = baseline.git.commit if baseline.git else None
-    return BaselineInfo("found", "the given run", commit, baseline.created_at, pooled=baseline.pooled)
-
-
-def _assess(
-    summary: ExperimentSummary,
-    pair: Pair,
-    approved: list[Pair],
-    run: Run,
-    baseline: Run | None,
-    policy: Policy,
-    base_policy: Policy | None,
+def _also(
+    further: list[Finding], known: list[Finding], under: Literal["base_policy", "approved"]
 ) -> list[Finding]:
-    own, base = pair.rules(policy), base_policy and pair.rules(base_policy)
-    max_error_rate = min(own.max_error_rate, (base or own).max_error_rate)
-    if run.shard:
-        # Only `merge` sees enough cases to apply a rate or a rule.
-        own, base, max_error_rate = Policy(group_by=own.group_by), None, float(max_error_rate > 0)
-    findings = list(check_cases(summary, pair.experiment, max_error_rate))
-    if not pair.experiment.cases and not run.shard:
-        findings.append(Finding("error", "The experiment has no cases. Check its dataset or `data`."))
-    if baseline and pair.earlier is None:
-        findings.append(Finding("warning", "The baseline has no such experiment, so nothing was compared."))
-    ruling = rule(pair, own, base, approved)
-    _fill(summary, pair, ruling, run, baseline, own)
-    findings += ruling.findings
-    is_approved = baseline and baseline.id.startswith(ID_PREFIX)
-    if is_approved and summary.newly_failing and not any(finding.blocks for finding in findings):
-        text = f"{count(len(summary.newly_failing), 'case')} passed when approved and failed here"
-        advice = (
-            "To block on any such case, give its score `better` and `deterministic = true` in the policy."
+    """What another policy or baseline adds. A metric that is blocked already is not reported again.
+
+    It can be accepted by label, even an error: else no pull request could ever retire a rule.
+    """
+    blocked = {
+        (finding.metric, finding.on_baseline) for finding in known if finding.blocks and finding.metric
+    }
+    return [
+        replace(
+            finding,
+            severity="regression" if finding.blocks else finding.severity,
+            under=under,
+            # Running the base commit again cannot change what was approved.
+            on_baseline=finding.on_baseline and under != "approved",
         )
-        findings.append(Finding("warning", f"{text}: {listed(summary.newly_failing)}. {advice}"))
-    ruled = {name for each in (own, base) if each for name, stated in each.metrics.items() if stated.better}
-    worse = [
-        n for n, m in ruling.metrics.items() if m.kind == "score" and m.verdict == "worse" and n not in ruled
+        for finding in further
+        if finding.severity != "note" and finding not in known
+        if (finding.metric, finding.on_baseline) not in blocked
     ]
-    if worse and not any(finding.blocks for finding in findings):
-        text = f"{listed(worse, 3)} got worse, beyond noise."
-        findings.append(Finding("warning", f"{text} To block on a score, give it `better` in the policy."))
-    return findings
 
 
-def _fill(
-    summary: ExperimentSummary, pair: Pair, ruling: Ruling, run: Run, baseline: Run | None, policy: Policy
-) -> None:
-    experiment, deciding = pair.experiment, pair.deciding(policy)
-    outcomes = {suspect.case: suspect.outcome for suspect in ruling.suspects}
-    broken = [key for key, outcome in outcomes.items() if outcome == "broken"]
-    cases = CaseChanges(pair, ruling.metrics, deciding, broken)
-    summary.metrics, summary.suspects = ruling.metrics, ruling.suspects
-    summary.added, summary.removed, summary.edited = pair.added, pair.removed, pair.edited
-    summary.newly_failing, summary.fixed = cases.having("broken", "newly_failing"), cases.having("fixed")
-    cleared = [key for key, outcome in outcomes.items() if outcome == "flaky"]
-    summary.flaky = list(dict.fromkeys(tallies.flaky(pair, deciding) + cleared))
-    summary.trials = max((case.planned for case in experiment.cases.values()), default=run.trials)
-    summary.reruns = sum(len(c.candidate_reruns) + len(c.base_reruns) for c in experiment.cases.values())
-    summary.categories = tallies.categories(pair)
-    summary.pass_k = tallies.pass_k(pair, policy)
-    summary.judge_cost_usd = tallies.judge_cost(experiment)
-    summary.total_cost_usd = tallies.total_cost(experiment)
-    summary.rows = cases.rows(run, baseline)
-    summary.langfuse_url = experiment_url(experiment, pair.earlier)
-    summary.explanation = explain(
-        run,
-        experiment,
-        baseline,
-        pair.earlier,
-        shared=pair.shared,
-        regressed=summary.newly_failing or cases.having("worse"),
-        metrics=ruling.metrics,
+def _ungated_losses(
+    verdict: ExperimentVerdict, baseline: Run | None, policies: list[Policy]
+) -> Iterator[Finding]:
+    if baseline and baseline.origin == "approved" and verdict.changes.newly_failing:
+        yield Finding("warning", "approved_now_failing", names=verdict.changes.newly_failing)
+    gated = {name for policy in policies for name, rule in policy.metrics.items() if rule.better}
+    scores = {name: metric for name, metric in verdict.metrics.items() if metric.kind == "score"}
+    if worse := [name for name, metric in scores.items() if metric.verdict == "worse" and name not in gated]:
+        yield Finding("warning", "ungated_worse", names=worse)
+
+
+def _without_cases(name: str, script: str, *findings: Finding) -> ExperimentVerdict:
+    pair = Pair(Experiment(name, script), None)
+    return ExperimentVerdict(
+        name, script, pair, Policy(), CaseChanges(pair, {}, {}, []), findings=list(findings)
     )
-    if run.case_text:
-        summary.explanation.groups = break_down(pair, ruling.metrics, policy.group_by)
 
 
-def _script_findings(run: Run, summaries: dict[str, ExperimentSummary]) -> Iterator[tuple[str, Finding]]:
-    """A script's fate goes to its last experiment. A script with none is added to `summaries`."""
-    for path, script in run.scripts.items():
-        names = {own.position: own.name for own in run.experiments.values() if own.script == path}
-        last = names[max(names)] if names else path
-        summaries.setdefault(last, ExperimentSummary(path, "passed", script=path))
-        findings = list(check_script(summaries[last], script))
-        if not (names or script.regression or any(finding.blocks for finding in findings)):
-            findings.append(Finding("warning", f"`{path}` ran no experiment, so nothing was measured."))
-        yield from ((last, finding) for finding in findings)
-        if (regression := script.regression) and not run.shard:
-            concerned = last if regression.position is None else names.get(regression.position, last)
-            yield concerned, threshold_missed(regression)
+def _add_script_findings(experiments: dict[str, ExperimentVerdict], candidate: Run) -> None:
+    """How a script ended is said under its last experiment."""
+    for path, script in candidate.scripts.items():
+        names = {own.position: own.name for own in candidate.experiments.values() if own.script == path}
+        last = (
+            experiments[names[max(names)]]
+            if names
+            else experiments.setdefault(path, _without_cases(path, path))
+        )
+        last.findings += check_script(script)
+        if not (names or script.regression or last.status != "passed"):
+            last.findings.append(Finding("warning", "no_experiment", names=[path]))
+        if (raised := script.regression) and not candidate.shard:
+            concerned = experiments[names[raised.position]] if raised.position in names else last
+            concerned.findings.append(
+                Finding(
+                    "threshold", "script_threshold", raised.metric, [raised.name],
+                    value=raised.value, limit=raised.threshold, detail=raised.message,
+                )
+            )  # fmt: skip
 
 
 def _baseline_findings(
-    run: Run, baselines: list[Run | None], info: BaselineInfo, policy: Policy, base_policy: Policy | None
+    candidate: Run, baseline: Baseline, approved: list[Run], gate: Gate
 ) -> Iterator[Finding]:
-    policies = [
-        each.for_experiment(name) for each in (policy, base_policy) if each for name in run.experiments
-    ]
-    if info.state == "unavailable" and any(map(gates_on_baseline, policies)):
-        text = "The policy gates against a baseline, which could not be fetched"
-        yield Finding("error", f"{text}: {info.source}" if info.source else f"{text}.")
-    for baseline in filter(None, baselines):
-        matched = {twin.name for own in run.experiments.values() if (twin := baseline.counterpart(own, run))}
-        failed = {path for path, script in run.scripts.items() if script.failure}
-        gone = [n for n, one in baseline.experiments.items() if n not in matched and one.script not in failed]
-        if gone:
-            text = f"This run lacks {count(len(gone), 'experiment')} that the baseline has"
-            yield Finding("warning", f"{text}: {listed(gone)}.")
+    policies = [policy.for_experiment(name) for policy in gate.policies for name in candidate.experiments]
+    if baseline.state == "unavailable" and any(map(gates_on_baseline, policies)):
+        yield Finding("error", "baseline_unavailable", detail=baseline.source)
+    failed = {path for path, script in candidate.scripts.items() if script.failure}
+    for run in filter(None, [baseline.run, *approved]):
+        matched = {
+            twin.name for own in candidate.experiments.values() if (twin := run.counterpart(own, candidate))
+        }
+        if gone := [
+            name for name, own in run.experiments.items() if name not in matched and own.script not in failed
+        ]:
+            yield Finding("warning", "removed_experiments", names=gone)
         # These are about what was read. A stored run's warnings are about its own job, which is past.
-        if baseline.id.startswith(LANGFUSE_ID_PREFIX):
-            for script in baseline.scripts.values():
-                yield from (Finding("warning", f"In the baseline: {text}") for text in script.warnings)
+        if run.origin == "langfuse":
+            for script in run.scripts.values():
+                yield from (Finding("warning", "baseline_warning", detail=text) for text in script.warnings)
 
 
-def _policy_findings(
-    run: Run, pairs: list[Pair], policy: Policy, base_policy: Policy | None
-) -> Iterator[tuple[str | None, Finding]]:
+def _policy_findings(candidate: Run, pairs: list[Pair], gate: Gate) -> Iterator[tuple[str | None, Finding]]:
+    # After a crash, what is missing says nothing about the policy.
+    if not candidate.complete or any(
+        len(errored_cases(pair.candidate)) == len(pair.after.cases) for pair in pairs
+    ):
+        return
     # A `RegressionError` ends its script, and what the policy names may have been next.
-    cut_short = any(script.regression for script in run.scripts.values())
-    own = list(lacking(pairs, policy))
-    for name, thing, hint in own:
-        text = f"The run lacks {thing}, which the policy names. {hint}"
-        yield name, Finding("warning" if cut_short else "error", text)
-    if base_policy and base_policy != policy:
-        for name, thing, hint in lacking(pairs, base_policy):
-            if (name, thing, hint) not in own:
-                yield name, inherited(Finding("error", f"The run lacks {thing}."), BASE_POLICY)
+    cut_short = any(script.regression for script in candidate.scripts.values())
+    own = list(lacking(pairs, gate.policy))
+    yield from (
+        (name, replace(finding, severity="warning") if cut_short else finding) for name, finding in own
+    )
+    if gate.base_policy and gate.base_policy != gate.policy:
+        for name, finding in lacking(pairs, gate.base_policy):
+            if (name, finding) not in own:
+                yield name, replace(finding, severity="regression", under="base_policy")
 
 
-def _conclude(summary: ExperimentSummary, findings: list[Finding], accepted: bool) -> None:
-    def texts(kind: str) -> list[str]:
-        return list(dict.fromkeys(finding.text for finding in findings if finding.kind == kind))
-
-    standing = [f for f in findings if f.kind == "threshold" or (f.kind == "regression" and not accepted)]
-    for finding in standing:
-        if finding.metric in summary.metrics:
-            summary.metrics[finding.metric].blocks = True
-    summary.reasons = texts("error") + texts("threshold") + ([] if accepted else texts("regression"))
-    summary.accepted = texts("regression") if accepted else []
-    summary.warnings, summary.notes = texts("warning"), texts("note")
-    summary.has_error, summary.has_regression = bool(texts("error")), bool(standing)
-    summary.baseline_blocks = any(finding.on_baseline for finding in standing)
-    summary.status = _status(summary.has_error, summary.has_regression)
+def _wanted(experiments: list[ExperimentVerdict], baseline: Baseline, gate: Gate) -> Evidence | None:
+    """The cheapest evidence first: re-runs of the candidate, then whatever needs the base commit."""
+    if reruns := _reruns("candidate", experiments, gate):
+        return reruns
+    reruns = _reruns("base", experiments, gate)
+    blamed = any(finding.blocks and finding.on_baseline for one in experiments for finding in one.findings)
+    if (reruns or blamed) and baseline.exact is False and gate.base_commit and baseline.rerun_commit:
+        return BaseRunRequest(gate.base_commit)
+    return reruns or None
 
 
-def _status(has_error: bool, has_regression: bool) -> Status:
-    return "error" if has_error else "regression" if has_regression else "passed"
+def _reruns(side: Side, experiments: list[ExperimentVerdict], gate: Gate) -> list[RerunRequest]:
+    budget = max((policy.confirm_budget for policy in gate.policies if policy.confirm), default=0)
+    requests = []
+    for one in experiments:
+        own, before = one.pair.candidate, one.pair.baseline
+        if (
+            before
+            and one.flips
+            and one.status == "passed"
+            and Confirmation(own, one.flips, budget).wanted(side)
+        ):
+            place = before if side == "base" and before.script else own
+            requests.append(RerunRequest(side, own, place.script, place.position, one.flips, budget))
+    return requests

@@ -3,14 +3,13 @@
 from math import expm1
 from typing import TYPE_CHECKING
 
-from agent_eval_action.comparison.pairing import Pair, loss, mean, percentile_95, read
+from agent_eval_action.comparison.pairing import Pair, loss, mean, numbers_of, percentile_95
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
 from agent_eval_action.model.summary import Metric
-from agent_eval_action.reports.numbers import count
 
 if TYPE_CHECKING:
-    from agent_eval_action.comparison.statistics.significance import Result
+    from agent_eval_action.comparison.statistics.significance import Significance
 
 # With the case check's 0.5%, these make one false-block budget of 5%.
 PRIMARY_BUDGET = 0.035
@@ -41,6 +40,7 @@ def measure(pair: Pair, policy: Policy) -> dict[str, Metric]:
 def _describe(name: str, pair: Pair, policy: Policy) -> Metric:
     rule = policy.metrics.get(name, NO_RULE)
     values = list(pair.after.by_case(name).values())
+    note, partial = _usage_note(name, pair.candidate) if name in ("cost_usd", "tokens") else (None, False)
     return Metric(
         value=mean(values),
         scored=len(values),
@@ -50,37 +50,38 @@ def _describe(name: str, pair: Pair, policy: Policy) -> Metric:
         primary=rule.primary,
         # Latency differs between jobs as a whole, which no test within one pair of runs can see.
         gated=rule.better is not None and name != "latency_s",
-        note=_usage_note(name, pair.experiment) if name in ("cost_usd", "tokens") else None,
+        note=note,
+        partial=partial,
     )
 
 
-def _usage_note(name: str, experiment: Experiment) -> str | None:
-    """Why a cost or a token count is unknown or partial."""
+def _usage_note(name: str, experiment: Experiment) -> tuple[str | None, bool]:
+    """Why a cost or a token count is unknown, and whether a part of it is known."""
     for case in experiment.cases.values():
         for trial in case.trials:
             note = trial.steps_missing or (trial.cost_note if name == "cost_usd" else None)
             if note and not trial.crashed:
-                return note
-    return None
+                return note, trial.cost_usd is not None
+    return None, False
 
 
 def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
+    from agent_eval_action.comparison.statistics.shuffling import Samples  # NumPy loads only to compare
     from agent_eval_action.comparison.statistics.significance import run_alone, run_together
 
-    samples, offsets = {}, {}
+    samples, offsets, all_samples = {}, {}, Samples(pair)
     for name, metric in metrics.items():
         if name not in pair.before.names:
             continue
         better = metric.better if metric.kind == "score" and pair.after.crashes else None
-        sample = pair.samples.of(name, crashed_as=pair.worst(name, better) if better else None)
+        sample = all_samples.of(name, crashed_as=pair.worst(name, better) if better else None)
         if not sample.size:
             metric.verdict = "untested"
             continue
         metric.paired = sample.size
         metric.baseline, metric.paired_value = sample.means
-        if metric.better is None and (crashed := _crashed_pairs(name, pair)):
+        if metric.better is None and crashed_pairs(name, pair):
             metric.verdict, metric.paired_value = "untested", None
-            metric.note = f"not compared: {count(crashed, 'case')} crashed and the policy gives no `better`"
             continue
         metric.delta = sample.change
         if metric.kind == "usage":
@@ -99,12 +100,15 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
         _record(metrics[name], result, offsets.get(name), pair.pass_fail(name))
 
 
-def _crashed_pairs(name: str, pair: Pair) -> int:
-    crashed = pair.after.crashes.keys() & pair.shared if pair.after.crashes else ()
-    return sum(name in pair.before.means[key] for key in crashed)
+def crashed_pairs(name: str, pair: Pair) -> list[str]:
+    """The cases that crashed here, and had this score in the baseline."""
+    crashes = pair.after.crashes
+    return (
+        [key for key in pair.shared if key in crashes and name in pair.before.means[key]] if crashes else []
+    )
 
 
-def _record(metric: Metric, result: "Result", offset: float | None, pass_fail: bool) -> None:
+def _record(metric: Metric, result: "Significance", offset: float | None, pass_fail: bool) -> None:
     """Fill in a test's result. The verdict is read off the interval, so the two cannot disagree."""
     assert metric.delta is not None and metric.baseline is not None
     (low, high), detectable = result.interval, result.detectable
@@ -130,9 +134,9 @@ def _record(metric: Metric, result: "Result", offset: float | None, pass_fail: b
 
 
 def _run_level(pair: Pair, policy: Policy, taken: set[str]) -> dict[str, Metric]:
-    before = read(Trial(scores=pair.earlier.run_scores)) if pair.earlier else {}
+    before = numbers_of(Trial(scores=pair.baseline.run_scores)) if pair.baseline else {}
     metrics = {}
-    for name, value in read(Trial(scores=pair.experiment.run_scores)).items():
+    for name, value in numbers_of(Trial(scores=pair.candidate.run_scores)).items():
         key = f"{name} (run)" if name in taken else name
         rule = policy.metrics.get(key, NO_RULE)
         metric = metrics[key] = Metric(
@@ -146,8 +150,6 @@ def _run_level(pair: Pair, policy: Policy, taken: set[str]) -> dict[str, Metric]
         )
         if name in before:
             metric.baseline = float(before[name])
-            if pair.after.crashes:
-                metric.note = "leaves out the cases that crashed"
             # The script averaged without its crashed cases, which may be all that raised the score.
             if not pair.after.crashes or (rule.better and loss(value - before[name], rule.better) > 0):
                 metric.paired_value, metric.delta = float(value), float(value - before[name])

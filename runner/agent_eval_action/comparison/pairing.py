@@ -4,11 +4,10 @@ from collections import Counter
 from functools import cached_property
 from itertools import chain
 from math import fsum
-from typing import TYPE_CHECKING
 
+from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
-from agent_eval_action.model.summary import Direction
 
 Row = dict[str, float]
 MAX_METRICS = 500
@@ -16,7 +15,7 @@ _NUMBERS = (bool, int, float)
 _LARGEST = 1e100  # beyond it, squares overflow; NaN is not below it either
 
 
-def read(trial: Trial) -> Row:
+def numbers_of(trial: Trial) -> Row:
     """A trial's finite numbers. A crashed trial has none: what it scored or spent is not an answer's."""
     if trial.failures and trial.crashed:
         return {}
@@ -59,10 +58,14 @@ def percentile_95(values: list[float]) -> float | None:
     return low + part * (ordered[min(int(rank) + 1, len(ordered) - 1)] - low)
 
 
-class Readings:
+class ScoreTable:
+    """The numbers in one experiment, by trial, by case and by metric."""
+
     def __init__(self, experiment: Experiment) -> None:
         self.cases = experiment.cases
-        self.trials = {key: [*map(read, case.trials)] for key, case in self.cases.items() if case.trials}
+        self.trials = {
+            key: [*map(numbers_of, case.trials)] for key, case in self.cases.items() if case.trials
+        }
         self.means = {key: _mean_row(rows) for key, rows in self.trials.items()}
         names = list(dict.fromkeys(chain.from_iterable(self.means.values())))
         self.names, self.surplus = names[:MAX_METRICS], names[MAX_METRICS:]
@@ -119,20 +122,19 @@ def _mean_row(rows: list[Row]) -> Row:
     return {name: fsum(values) / len(values) for name, values in found.items()}
 
 
-if TYPE_CHECKING:
-    from agent_eval_action.comparison.statistics.shuffling import Samples
-
-
 class Pair:
-    """With no baseline, `before` is empty and no case is shared."""
+    """The baseline's scores are `before`, the candidate's `after`.
 
-    def __init__(self, experiment: Experiment, earlier: Experiment | None) -> None:
-        self.experiment = experiment
-        self.earlier = earlier
-        self.after = Readings(experiment)
-        self.before = Readings(earlier or Experiment(""))
+    With no baseline, `before` is empty and no case is shared.
+    """
+
+    def __init__(self, candidate: Experiment, baseline: Experiment | None) -> None:
+        self.candidate = candidate
+        self.baseline = baseline
+        self.after = ScoreTable(candidate)
+        self.before = ScoreTable(baseline or Experiment(""))
         now, then = self.after.cases, self.before.cases
-        self.added = [key for key in now if key not in then] if earlier else []
+        self.added = [key for key in now if key not in then] if baseline else []
         self.removed = [key for key in then if key not in now]
         self.edited: list[str] = []
         self.shared: list[str] = []
@@ -144,16 +146,10 @@ class Pair:
             elif case.trials and len(old.trials) > self.before.crashes.get(key, 0):
                 self.shared.append(key)
 
-    @cached_property
-    def samples(self) -> "Samples":
-        from agent_eval_action.comparison.statistics.shuffling import Samples  # NumPy loads only to compare
-
-        return Samples(self)
-
     def rules(self, policy: Policy) -> Policy:
         """The policy for this experiment. Renaming an experiment does not shed its rules."""
-        renamed = self.earlier and self.experiment.name not in policy.experiments
-        return policy.for_experiment(self.earlier.name if self.earlier and renamed else self.experiment.name)
+        renamed = self.baseline and self.candidate.name not in policy.experiments
+        return policy.for_experiment(self.baseline.name if self.baseline and renamed else self.candidate.name)
 
     def direction(self, name: str, policy: Policy) -> Direction | None:
         if (rule := policy.metrics.get(name)) and rule.better:

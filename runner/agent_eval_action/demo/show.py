@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from agent_eval_action.jobs.options import Outcome, Request
+from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.jobs.run import run
 from agent_eval_action.model.policy import POLICY_FILE
 
@@ -27,7 +27,7 @@ def show_demo(out: Path | None, *, notebook: bool = True) -> Outcome:
 
 def run_version(faults: str, out: Path | None, *, baseline: Path | None, notebook: bool) -> Outcome:
     return run(
-        Request(
+        Options(
             paths=[str(PROJECT / "experiment.py")],
             out=out,
             baseline=[str(baseline or "none")],

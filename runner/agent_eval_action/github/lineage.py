@@ -22,11 +22,11 @@ class BranchArtifact:
     commit: Commit
     pull: int | None  # the pull request that was merged as the commit; None for a run on the branch
 
-    def fetch(self, api: Api, folder: Path, *beside: str, brief: bool = True) -> Run | None:
+    def fetch(self, api: Api, folder: Path, *beside: str) -> Run | None:
         """Download the run and the files `beside` it. None if it is incomplete, or tested something else."""
         if RUN_FILE not in extract(api, self.artifact, [RUN_FILE, *beside], folder):
             return None
-        run = read_run(folder / RUN_FILE, brief=brief)
+        run = read_run(folder / RUN_FILE)
         if self.pull is None:
             # Runs are also filed under a branch when it is the head of a pull request, or when a
             # workflow on it checks out other code.

@@ -7,26 +7,24 @@ from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import setup
-from agent_eval_action.jobs.options import Outcome, Request
-from agent_eval_action.jobs.run import evaluate
+from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.jobs.run import run_to_verdict
 from agent_eval_action.model.run_file import read_run
 from agent_eval_action.model.runs import Run, Script
-from agent_eval_action.running.plans import at
-from agent_eval_action.running.runner import trouble
 
 
-def merge(request: Request) -> Outcome:
-    shards = _join([read_run(Path(path)) for path in request.paths])
+def merge(options: Options) -> Outcome:
+    shards = _join([read_run(Path(path)) for path in options.paths])
     # The version that the shards saw, in case the dataset has been edited since.
     seen = (e.dataset.version for e in shards.experiments.values() if e.dataset and e.dataset.id)
     dataset = shards.dataset and shards.dataset.name
-    policy = replace(setup.policy_for(request), dataset=dataset, dataset_version=next(seen, None))
-    launcher = setup.launcher_for(request, policy)
+    policy = replace(setup.policy_for(options), dataset=dataset, dataset_version=next(seen, None))
+    launcher = setup.launcher_for(options, policy)
     if missing := [script for script in shards.scripts if not launcher.path(script).exists()]:
         raise UserError(f"`merge` replays {missing[0]}, which is not here. Run it where the shards were run.")
     scripts = {path: _to_replay(script) for path, script in shards.scripts.items()}
     run = setup.withheld(replace(shards, id=uuid4().hex[:12], scripts=scripts, experiments={}), policy)
-    return evaluate(request, policy, launcher, run, setup.new_folder(request), shards)
+    return run_to_verdict(options, policy, launcher, run, setup.new_folder(options), shards)
 
 
 def _join(shards: list[Run]) -> Run:
@@ -51,9 +49,9 @@ def _join(shards: list[Run]) -> Run:
         for path, script in shard.scripts.items():
             own = joined.scripts[path]
             own.duration_s = max(own.duration_s, script.duration_s)
-            own.warnings += script.warnings + list(filter(None, [trouble(script)]))
+            own.warnings += script.warnings + list(filter(None, [script.trouble]))
         for experiment in shard.experiments.values():
-            if known := at(joined, experiment.script, experiment.position):
+            if known := joined.at(experiment.script, experiment.position):
                 known.cases |= experiment.cases
             else:
                 joined.experiments[experiment.name] = experiment
@@ -61,5 +59,5 @@ def _join(shards: list[Run]) -> Run:
 
 
 def _to_replay(script: Script) -> Script:
-    warnings = script.warnings + list(filter(None, [trouble(script)]))
+    warnings = script.warnings + list(filter(None, [script.trouble]))
     return Script(script.path, script.runtime, duration_s=script.duration_s, warnings=warnings)

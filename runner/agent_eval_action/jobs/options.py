@@ -1,12 +1,13 @@
-"""What the command line, the action and the Python API ask of the pipeline."""
+"""What the command line, the action and the Python API ask of a job, and get back."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.runs import Run
-from agent_eval_action.model.summary import BaselineInfo, Summary
+from agent_eval_action.model.summary import Summary
 
 
 def parse_shard(text: str) -> tuple[int, int] | None:
@@ -16,13 +17,7 @@ def parse_shard(text: str) -> tuple[int, int] | None:
 
 
 @dataclass
-class Baseline:
-    info: BaselineInfo
-    runs: list[Run] = field(default_factory=list)  # newest first; those like the first are pooled
-
-
-@dataclass
-class Request:
+class Options:
     paths: list[str] = field(default_factory=list)  # scripts; for `compare` and `merge`, runs
     out: Path | None = None
     # RUNs, an approved file, "git:REF" or "none"; or a function that finds the baseline.

@@ -1,50 +1,69 @@
-"""Writes an output folder. A view that fails leaves a note, and never changes the verdict."""
+"""Writes an output folder. A report that fails leaves a note, and never changes the verdict."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from agent_eval_action.jobs.options import Outcome, Request
-from agent_eval_action.model.privacy import Privacy
-from agent_eval_action.model.run_file import write_run
+from agent_eval_action.baselines.sources import git_ref
+from agent_eval_action.comparison.verdict import Verdict
+from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.model.run_file import BASELINE_FILE, write_run
 from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import SUMMARY_FILE
 from agent_eval_action.reports.comment import render_comment
 from agent_eval_action.reports.junit import render_junit
-from agent_eval_action.reports.notebook.process import BASELINE_FILE, Report
+from agent_eval_action.reports.notebook.process import Report
 from agent_eval_action.reports.result import result_v1
+from agent_eval_action.reports.summarize import summarize
+from agent_eval_action.running.budget import Budget
 
 
 @contextmanager
-def warm_report(request: Request) -> Iterator[Report | None]:
-    if request.notebook is False:
+def warm_report(options: Options) -> Iterator[Report | None]:
+    if options.notebook is False:
         yield None
         return
-    with closing(Report(None if request.notebook is True else request.notebook)) as report:
+    with closing(Report(None if options.notebook is True else options.notebook)) as report:
         yield report
 
 
-def command_for(run: Run, request: Request) -> str:
+def command_for(run: Run, options: Options) -> str:
     """The command that makes such a run again."""
-    if request.command:
-        return request.command
+    if options.command:
+        return options.command
     words = ["agent-eval", "run", *(path for path in run.scripts if Path(path).suffix)]
-    options = {
-        "--config": request.config and request.config.as_posix(),
+    named = [] if callable(options.baseline) else options.baseline
+    baselines = (
+        [f"git:{options.base_commit[:12]}"]
+        if options.base_commit
+        else [*filter(lambda one: git_ref([one]), named)]
+    )
+    flags = {
+        "--config": options.config and options.config.as_posix(),
         "--dataset": run.dataset and run.dataset.name,
-        "--dataset-version": request.dataset_version,
+        "--dataset-version": options.dataset_version,
         "--trials": run.trials > 1 and run.trials,
-        "--max-concurrency": request.max_concurrency,
-        "--baseline": request.base_commit and f"git:{request.base_commit[:12]}",
+        "--max-concurrency": options.max_concurrency,
+        "--baseline": baselines and baselines[0],
     }
-    return shlex.join(words + [str(word) for option in options.items() if option[1] for word in option])
+    return shlex.join(words + [str(word) for flag in flags.items() if flag[1] for word in flag])
 
 
-def write_outputs(outcome: Outcome, baseline: Run | None, report: Report | None) -> None:
-    folder, run, summary = outcome.folder, outcome.run, outcome.summary
+def report_verdict(
+    verdict: Verdict,
+    options: Options,
+    folder: Path,
+    budget: Budget,
+    report: Report | None,
+    notes: Sequence[str] = (),
+) -> Outcome:
+    if any(finding.severity == "regression" for finding in verdict.findings) and options.accepted():
+        verdict = verdict.accepted()
+    run, baseline = verdict.candidate, verdict.baseline.run
+    summary = summarize(verdict, command=command_for(run, options), spent=budget.spent(), notes=notes)
 
     def write(name: str, render: Callable[[], bytes]) -> None:
         with noted(name):
@@ -65,13 +84,14 @@ def write_outputs(outcome: Outcome, baseline: Run | None, report: Report | None)
         (folder / stale).unlink(missing_ok=True)
     if baseline:
         with noted("copy of the baseline"):
-            write_run(Privacy(run).run(baseline), folder / BASELINE_FILE)
+            write_run(baseline, folder / BASELINE_FILE)
     write("junit.xml", lambda: render_junit(summary, run))
-    write("result.json", lambda: msgspec.json.encode(result_v1(summary, run)))
+    write("result.json", lambda: result_v1(summary, run))
     write_verdict()
     if report:
-        notes = len(summary.notes)
+        noted_before = len(summary.notes)
         with noted("report"):
             report.render(folder)
-        if len(summary.notes) > notes:
+        if len(summary.notes) > noted_before:
             write_verdict()
+    return Outcome(folder, run, summary)

@@ -1,32 +1,32 @@
-"""The main job: run scripts, compare, gate, and write everything."""
+"""The main job: run the scripts, get the baseline, compare, buy the evidence that is wanted, report."""
 
 import shutil
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
-from agent_eval_action.baselines import local as history
-from agent_eval_action.baselines.sources import from_references, names_approved, none_given
-from agent_eval_action.comparison.compare import cut_short
+from agent_eval_action.baselines import local
+from agent_eval_action.baselines.commit import commit_baseline
+from agent_eval_action.baselines.sources import Source, git_ref, stored_source
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
 from agent_eval_action.jobs import setup
-from agent_eval_action.jobs.gate import Gate
-from agent_eval_action.jobs.options import Baseline, Outcome, Request
-from agent_eval_action.jobs.outputs import command_for, warm_report, write_outputs
-from agent_eval_action.jobs.settle import BASE_JOURNAL, Settler
+from agent_eval_action.jobs.gate import gate_for, own_approved
+from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.jobs.outputs import report_verdict, warm_report
+from agent_eval_action.jobs.settle import settle
 from agent_eval_action.log import log
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.run_file import RUN_FILE, Journal, read_run, write_run
+from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, read_run, write_run
 from agent_eval_action.model.runs import Run
-from agent_eval_action.model.summary import BaselineInfo
-from agent_eval_action.reports.notebook.process import BASELINE_FILE
+from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.launcher import Launcher
-from agent_eval_action.running.plans import Measure
-from agent_eval_action.running.runner import bench_for, measure
-from agent_eval_action.running.script_pass import CANCELLED
+from agent_eval_action.running.recorder import JobState
+from agent_eval_action.running.runner import BASE_JOURNAL, Runner
+from agent_eval_action.scoring.graders.judges import Judges
+from agent_eval_action.scoring.pricing.prices import prices_for
 
 # What must be equal for stored trials to stand in for new ones, and how to say so.
 SAME_TO_RESUME = {
@@ -39,83 +39,79 @@ SAME_TO_RESUME = {
 }
 
 
-def run(request: Request) -> Outcome:
-    policy = setup.policy_for(request)
-    scripts = setup.scripts_for(request, policy)
-    launcher = setup.launcher_for(request, policy)
-    record = setup.new_run(request, policy, launcher, scripts)
-    folder = _folder_to_resume(request, record) if request.resume else setup.new_folder(request)
-    if request.resume and (folder / RUN_FILE).exists():
-        record = _to_resume(folder, record, policy)
-        if record.complete:
-            log(f"{folder} has no case left to run. To run any again, even a crashed one, drop --resume.\n")
-    outcome = evaluate(request, policy, launcher, record, folder)
-    history.remember(outcome)
+def run(options: Options) -> Outcome:
+    policy = setup.policy_for(options)
+    scripts = setup.scripts_for(options, policy)
+    launcher = setup.launcher_for(options, policy)
+    candidate = setup.new_run(options, policy, launcher, scripts)
+    folder = _folder_to_resume(options, candidate) if options.resume else setup.new_folder(options)
+    if options.resume and (folder / RUN_FILE).exists():
+        candidate = _to_resume(folder, candidate)
+    outcome = run_to_verdict(options, policy, launcher, candidate, folder)
+    local.remember(folder, candidate, outcome.summary)
     return outcome
 
 
-def evaluate(
-    request: Request, policy: Policy, launcher: Launcher, record: Run, folder: Path, shards: Run | None = None
+def run_to_verdict(
+    options: Options,
+    policy: Policy,
+    launcher: Launcher,
+    candidate: Run,
+    folder: Path,
+    shards: Run | None = None,
 ) -> Outcome:
-    """Take a new or stored run to its verdict. With `shards`, their trials stand in for the agent."""
-    find_baseline = _baseline_finder(request, policy, record, folder)
-    gate = Gate(request, policy)
-    with bench_for(record, policy, setup.secrets_for(request)) as bench, warm_report(request) as report:
-        if not (request.resume and (folder / RUN_FILE).exists()):
-            write_run(record, folder / RUN_FILE)
-            (folder / BASE_JOURNAL).unlink(missing_ok=True)
-        elif (folder / BASELINE_FILE).exists() and not (folder / BASE_JOURNAL).exists():
-            shutil.copyfile(folder / BASELINE_FILE, folder / BASE_JOURNAL)  # the base may be paid for already
-        with closing(Journal(record, folder / RUN_FILE)) as journal:
-            settler = Settler(journal, launcher, bench, gate, folder, request.base_commit)
-            measure(journal, launcher, bench, Measure(journal, policy, shards))
-            gate.use(record, find_baseline(settler))
-            summary = gate.conclude(record, settler.settle())
-        if bench.limits.cancelled and record.complete:
-            cut_short(summary, CANCELLED)  # the re-runs that were still to come might have blocked
-        summary.command = command_for(record, request)
-        outcome = Outcome(folder, record, summary)
-        write_outputs(outcome, gate.baseline, None if bench.limits.cancelled else report)
-    if gate.info.state != "unavailable" and not bench.limits.cancelled:
-        (folder / BASE_JOURNAL).unlink(missing_ok=True)
+    """Finish a new or resumed run. With `shards`, their trials stand in for the agent."""
+    prices, budget = prices_for(candidate, policy), Budget(policy)
+    with closing(Judges(policy, prices)) as judges, budget.cancellable(), warm_report(options) as report:
+        runner = Runner(
+            candidate, folder, launcher, JobState(policy, prices, judges, budget, setup.secrets_for(options))
+        )
+        find_baseline = _source(options, runner)
+        own_approved(policy)  # a damaged file must show before any agent call
+        _open_folder(folder, candidate, options.resume)
+
+        runner.measure(shards)
+        baseline, gate = gate_for(options, policy, candidate, find_baseline(candidate))
+        verdict = settle(runner, baseline, gate)
+        outcome = report_verdict(
+            verdict, options, folder, budget, None if budget.cancelled else report, runner.notes
+        )
+    local.note_latest(folder)
+    if verdict.baseline.state != "unavailable" and not budget.cancelled:
+        with suppress(OSError):  # Windows deletes no open file
+            (folder / BASE_JOURNAL).unlink()
     return outcome
 
 
-def _baseline_finder(
-    request: Request, policy: Policy, record: Run, folder: Path
-) -> Callable[[Settler], Baseline]:
-    """Does now what may fail on a typing mistake, before any agent call. The rest waits for the run."""
-    named = request.baseline
-    if record.shard or named == ["none"]:
-        return lambda settler: Baseline(BaselineInfo("off"))
+def _source(options: Options, runner: Runner) -> Source:
+    named, candidate, kept = options.baseline, runner.candidate, runner.folder / BASELINE_FILE
+    if candidate.shard:
+        return lambda _: Baseline()
     if callable(named):
         search = ThreadPoolExecutor(1).submit(named)
-        return lambda settler: search.result()
-    if not named and request.resume and record.complete and (folder / BASELINE_FILE).exists():
-        kept = Baseline(
-            BaselineInfo("found", "the baseline it had before"), [read_run(folder / BASELINE_FILE)]
-        )
-        return lambda settler: kept
-    if not named and history.is_local():
-        return lambda settler: history.last_passing(record, policy)
-    if not named:
-        return lambda settler: none_given(policy)
-    if named[0].startswith("git:"):
-        ref = named[0].removeprefix("git:")
-        if ref != request.base_commit and not fetch_commit(ref):
+        return lambda _: search.result()
+    if (ref := git_ref(named)) is not None:
+        if ref != options.base_commit and not fetch_commit(ref):
             raise UserError(f"git knows no commit `{ref}`. Check the name, and that this is a git checkout.")
-        return lambda settler: settler.run_base(ref) if record.experiments else Baseline(BaselineInfo("off"))
-    found = from_references(named, policy)
-    if names_approved(named[0]):  # it is read again, in the light of the run's own scores
-        return lambda settler: from_references(named, policy, like=record)
-    return lambda settler: found
+        return lambda _: commit_baseline(ref, runner)
+    if not named and options.resume and candidate.complete and kept.exists():
+        return lambda _: Baseline("found", "the baseline it had before", (read_run(kept),))
+    return local.last_passing if not named and local.is_local() else stored_source(named, runner.state.policy)
 
 
-def _folder_to_resume(request: Request, fresh: Run) -> Path:
-    if request.out:
-        return setup.new_folder(request)
+def _open_folder(folder: Path, candidate: Run, resume: bool) -> None:
+    if not (resume and (folder / RUN_FILE).exists()):
+        write_run(candidate, folder / RUN_FILE)
+        (folder / BASE_JOURNAL).unlink(missing_ok=True)
+    elif (folder / BASELINE_FILE).exists() and not (folder / BASE_JOURNAL).exists():
+        shutil.copyfile(folder / BASELINE_FILE, folder / BASE_JOURNAL)  # the base may be paid for already
+
+
+def _folder_to_resume(options: Options, fresh: Run) -> Path:
+    if options.out:
+        return setup.new_folder(options)
     for folder in sorted(HOME.glob("runs/*"), reverse=True):
-        stored = read_run(folder, brief=True) if (folder / RUN_FILE).exists() else None
+        stored = read_run(folder) if (folder / RUN_FILE).exists() else None
         if stored and (stored.scripts.keys(), stored.shard) == (fresh.scripts.keys(), fresh.shard):
             return folder
     raise UserError(
@@ -123,9 +119,11 @@ def _folder_to_resume(request: Request, fresh: Run) -> Path:
     )
 
 
-def _to_resume(folder: Path, fresh: Run, policy: Policy) -> Run:
-    stored = read_run(folder, brief=not policy.judges)
+def _to_resume(folder: Path, fresh: Run) -> Run:
+    stored = read_run(folder)
     for name, difference in SAME_TO_RESUME.items():
         if getattr(stored, name) != getattr(fresh, name):
             raise UserError(f"Cannot resume {folder}: it was made with {difference}. Start a new run.")
+    if stored.complete:
+        log(f"{folder} has no case left to run. To run any again, even a crashed one, drop --resume.\n")
     return stored

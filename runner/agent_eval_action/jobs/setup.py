@@ -1,9 +1,8 @@
-"""From a request to what a run needs: its policy, scripts, launcher, folder and header."""
+"""From the options to what a run needs: its policy, scripts, launcher, folder and header."""
 
 import json
 import os
 from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,17 +11,18 @@ from msgspec.structs import replace
 
 from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.errors import UserError
-from agent_eval_action.git import git, git_bytes
+from agent_eval_action.git import git
 from agent_eval_action.home import home
-from agent_eval_action.jobs.options import Request
+from agent_eval_action.jobs.options import Options
 from agent_eval_action.model.events import Job
 from agent_eval_action.model.policy import POLICY_FILE, Policy, load_policy
 from agent_eval_action.model.privacy import Privacy, Secrets
 from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
 from agent_eval_action.model.summary import SUMMARY_FILE
-from agent_eval_action.running.discovery import SUFFIXES, discover
+from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.launcher import AGENT, Launcher, find_python
-from agent_eval_action.scoring.graders.rescoring import graders_digest
+from agent_eval_action.running.rescoring import graders_digest
+from agent_eval_action.running.runner import code_digest
 
 DEFAULT_SCRIPTS = "evals"
 OVERRIDES = (
@@ -43,13 +43,13 @@ GROUP_VARIABLES = (
 )
 
 
-def policy_for(request: Request) -> Policy:
-    """The policy file, with what the request states in place of what it says."""
-    policy = load_policy(request.config)
-    stated = {name: value for name in OVERRIDES if (value := getattr(request, name)) is not None}
-    if request.dataset and request.dataset != policy.dataset:
+def policy_for(options: Options) -> Policy:
+    """The policy file, with what the options state in place of what it says."""
+    policy = load_policy(options.config)
+    stated = {name: value for name in OVERRIDES if (value := getattr(options, name)) is not None}
+    if options.dataset and options.dataset != policy.dataset:
         stated.setdefault("dataset_version", None)
-    return replace(policy, **stated, case_text=policy.case_text and request.case_text is not False)
+    return replace(policy, **stated, case_text=policy.case_text and options.case_text is not False)
 
 
 def wrong_folder() -> str | None:
@@ -63,12 +63,12 @@ def wrong_folder() -> str | None:
     return None
 
 
-def scripts_for(request: Request, policy: Policy) -> list[str]:
-    for path in request.paths:
+def scripts_for(options: Options, policy: Policy) -> list[str]:
+    for path in options.paths:
         if is_dataset_file(path) and Path(path).is_file():
             raise UserError(f"{path} is no script. If it holds cases, give it as `--dataset {path}`.")
-    if request.paths:
-        return [path.as_posix() for path in discover(request.paths)]
+    if options.paths:
+        return [path.as_posix() for path in discover(options.paths)]
     if policy.agent is None and Path(DEFAULT_SCRIPTS).is_dir():
         return [path.as_posix() for path in discover([DEFAULT_SCRIPTS])]
     if policy.agent is None:
@@ -82,27 +82,27 @@ def scripts_for(request: Request, policy: Policy) -> list[str]:
     return [AGENT]
 
 
-def launcher_for(request: Request, policy: Policy) -> Launcher:
+def launcher_for(options: Options, policy: Policy) -> Launcher:
     job = Job(
         script="",
-        metadata=request.metadata,
+        metadata=options.metadata,
         max_concurrency=policy.max_concurrency,
         case_timeout_s=policy.case_timeout_s,
         agent=msgspec.to_builtins(policy.agent),
-        node_modules=str(request.node_modules) if request.node_modules else None,
+        node_modules=str(options.node_modules) if options.node_modules else None,
     )
     if policy.dataset and is_dataset_file(policy.dataset):
         job.items = read_dataset(Path(policy.dataset))
     elif policy.dataset:
         job.dataset_name, job.dataset_version = policy.dataset, _version(policy.dataset_version)
-    return Launcher(job, find_python(request.python), request.environment, request.withheld_secrets)
+    return Launcher(job, find_python(options.python), options.environment, options.withheld_secrets)
 
 
-def secrets_for(request: Request) -> Secrets:
-    return Secrets({**os.environ, **request.environment}, request.withheld_secrets)
+def secrets_for(options: Options) -> Secrets:
+    return Secrets({**os.environ, **options.environment}, options.withheld_secrets)
 
 
-def new_run(request: Request, policy: Policy, launcher: Launcher, scripts: list[str]) -> Run:
+def new_run(options: Options, policy: Policy, launcher: Launcher, scripts: list[str]) -> Run:
     now = datetime.now(UTC)
     job, checkout = launcher.job, checkout_state()
     code = code_digest(launcher, scripts, checkout)
@@ -110,27 +110,27 @@ def new_run(request: Request, policy: Policy, launcher: Launcher, scripts: list[
     return Run(
         id=uuid4().hex[:12],
         created_at=now,
-        label=_shard_label(code, now) if request.shard else now.isoformat(timespec="milliseconds"),
+        label=_shard_label(code, now) if options.shard else now.isoformat(timespec="milliseconds"),
         git=checkout,
         code=code,
         graders=graders_digest(policy),
-        metadata=secrets_for(request).scrub(request.metadata),
+        metadata=secrets_for(options).scrub(options.metadata),
         dataset=Dataset(policy.dataset, version) if policy.dataset else None,
         prices=policy.prices,
         trials=policy.trials,
-        shard=request.shard,
+        shard=options.shard,
         case_text=policy.case_text,
         step_text=keeps_step_text(policy),
         scripts={path: Script(path) for path in scripts},
     )
 
 
-def new_folder(request: Request) -> Path:
+def new_folder(options: Options) -> Path:
     """Where the outputs go. Names sort by time."""
-    if request.out:
-        if (request.out / "report.ipynb").exists() and not (request.out / SUMMARY_FILE).exists():
-            raise UserError(f"{request.out} holds a report.ipynb that is not ours. Choose another --out.")
-        return request.out
+    if options.out:
+        if (options.out / "report.ipynb").exists() and not (options.out / SUMMARY_FILE).exists():
+            raise UserError(f"{options.out} holds a report.ipynb that is not ours. Choose another --out.")
+        return options.out
     return Path(os.path.relpath(home()), "runs", f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
 
 
@@ -140,18 +140,6 @@ def checkout_state() -> Git | None:
     commit, tree, branch = found.splitlines()
     clean = git("diff", "--quiet", "HEAD") is not None
     return Git(commit, tree if clean else None, None if branch == "HEAD" else branch)
-
-
-def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) -> str:
-    contents = [launcher.path(script).read_bytes() for script in scripts]
-    if checkout is None:  # without git, a script's neighbours stand for the project
-        folders = sorted({launcher.path(script).parent for script in scripts})
-        neighbours = (path for folder in folders for path in sorted(folder.iterdir()))
-        contents += [path.read_bytes() for path in neighbours if path.suffix in SUFFIXES and path.is_file()]
-    elif checkout.tree is None:
-        contents += [checkout.commit.encode(), git_bytes("diff", "--no-ext-diff", "HEAD") or b""]
-    tree = checkout and checkout.tree
-    return digest([tree, scripts, launcher.job.agent, [sha256(content).hexdigest() for content in contents]])
 
 
 def keeps_step_text(policy: Policy) -> bool:
@@ -168,6 +156,8 @@ def keeps_step_text(policy: Policy) -> bool:
 def withheld(run: Run, policy: Policy) -> Run:
     """A stored run without the text that this policy withholds."""
     step_text = run.step_text and keeps_step_text(policy)
+    if (step_text, run.case_text and policy.case_text) == (run.step_text, run.case_text):
+        return run
     return Privacy(replace(run, case_text=run.case_text and policy.case_text, step_text=step_text)).run(run)
 
 

@@ -2,59 +2,63 @@
 
 from pathlib import Path
 
-from agent_eval_action.baselines.sources import from_references, load, names_approved, none_given, prices_for
-from agent_eval_action.errors import UserError
+from msgspec.structs import replace
+
+from agent_eval_action.baselines import local
+from agent_eval_action.baselines.comparable import comparable
+from agent_eval_action.baselines.sources import Source, load, stored_source
+from agent_eval_action.comparison.compare import compare
+from agent_eval_action.comparison.verdict import Verdict
 from agent_eval_action.jobs import setup
-from agent_eval_action.jobs.gate import Gate
-from agent_eval_action.jobs.options import Baseline, Outcome, Request
-from agent_eval_action.jobs.outputs import command_for, warm_report, write_outputs
+from agent_eval_action.jobs.gate import gate_for
+from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.jobs.outputs import report_verdict, warm_report
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.run_file import RUN_FILE, copy_run, read_run, run_file, write_run
+from agent_eval_action.model.run_file import RUN_FILE, copy_run, run_file, write_run
 from agent_eval_action.model.runs import Run
-from agent_eval_action.scoring.graders.rescoring import rescore
+from agent_eval_action.running.budget import Budget
+from agent_eval_action.running.rescoring import rescored
+from agent_eval_action.scoring.pricing.prices import prices_for
 
 
-def compare(request: Request, *, score_again: bool = False) -> Outcome:
-    policy, folder = setup.policy_for(request), setup.new_folder(request)
-    gate = Gate(request, policy)
-    with warm_report(request) as report:
-        run, source = _prepared(request.paths[0], policy, score_again)
-        baseline = _baseline(request, policy, run)
-        target = folder / RUN_FILE
-        if score_again or run_file(Path(request.paths[0])).resolve() != target.resolve():
-            if source:
+def compare_stored(options: Options, *, score_again: bool = False) -> Outcome:
+    policy, folder = setup.policy_for(options), setup.new_folder(options)
+    budget, source, target = Budget(policy), run_file(Path(options.paths[0])), folder / RUN_FILE
+    with warm_report(options) as report:
+        stored = load(options.paths[0])
+        find_baseline = _source(options, policy)
+        candidate = under_policy(stored, policy, budget if score_again else None)
+        if score_again or source.resolve() != target.resolve():
+            if candidate is stored and stored.origin == "agent":
                 copy_run(source, target)
             else:
-                write_run(run, target)
-        gate.use(run, baseline)
-        outcome = Outcome(folder, run, gate.conclude(run))
-        outcome.summary.command = command_for(run, request)
-        write_outputs(outcome, gate.baseline, report)
+                write_run(candidate, target)
+        del stored
+        verdict = stored_verdict(candidate, find_baseline, options, policy, budget)
+        outcome = report_verdict(verdict, options, folder, budget, report)
+    if score_again:
+        local.note_latest(folder)
     return outcome
 
 
-def _prepared(reference: str, policy: Policy, score_again: bool) -> tuple[Run, Path | None]:
-    """The run under this policy and, where the policy changes nothing in it, its file."""
-    source = run_file(Path(reference))
-    if source.is_file() and not names_approved(reference) and not score_again:
-        run = read_run(source, brief=True)
-        if policy.prices.items() <= run.prices.items() and setup.withheld(run, policy) == run:
-            return run, source
-    run = load(reference)
-    if policy.prices or score_again:
-        prices_for(run, policy).price_run(run)
-        run.prices = {**run.prices, **policy.prices}
-    if score_again:
-        rescore(run, policy, prices_for(run, policy))
-    return setup.withheld(run, policy), None
+def under_policy(run: Run, policy: Policy, judges_budget: Budget | None = None) -> Run:
+    """A stored run at the policy's prices, without the text that it withholds. With a budget, scored anew."""
+    prices = prices_for(run, policy)
+    if judges_budget or not policy.prices.items() <= run.prices.items():
+        run = replace(run.map_trials(prices.repriced), prices={**run.prices, **policy.prices})
+    if judges_budget:
+        run = rescored(run, policy, prices, judges_budget)
+    return setup.withheld(run, policy)
 
 
-def _baseline(request: Request, policy: Policy, run: Run) -> Baseline:
-    named = request.baseline
-    if callable(named):
-        return named()
-    if any(reference.startswith("git:") for reference in named):
-        raise UserError("A `git:` baseline calls the agent, so only `run` takes it. Give a stored run.")
-    if named:
-        return from_references(named, policy, like=run)
-    return none_given(policy)
+def stored_verdict(
+    candidate: Run, find_baseline: Source, options: Options, policy: Policy, budget: Budget | None
+) -> Verdict:
+    """The verdict on the evidence at hand. The command, the Python API and the notebooks all come here."""
+    found, gate = gate_for(options, policy, candidate, find_baseline(candidate))
+    return compare(candidate, comparable(found, candidate, policy, budget), gate)
+
+
+def _source(options: Options, policy: Policy) -> Source:
+    named = options.baseline
+    return (lambda _: named()) if callable(named) else stored_source(named, policy)

@@ -20,7 +20,7 @@ from agent_eval_action.kit.markup import (
 )
 from agent_eval_action.kit.ratings import Ratings
 from agent_eval_action.reports import numbers, wording
-from agent_eval_action.text import shortened
+from agent_eval_action.text import count, shortened
 
 FEW_PAIRS = 30
 GRADES = (("✕ Weak agreement", "bad"), ("⚠ Moderate agreement", "warn"), ("✓ Strong agreement", "good"))
@@ -61,7 +61,7 @@ def overview(ratings: Ratings) -> Section:
         if value is not None
     ]
     first, second = ratings.names
-    pairs = f"`{first}` against `{second}`, on the {numbers.count(found.pairs, 'answer')} with both."
+    pairs = f"`{first}` against `{second}`, on the {count(found.pairs, 'answer')} with both."
     if found.bias:
         side = "higher" if found.bias > 0 else "lower"
         pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."

@@ -1,16 +1,20 @@
 """Compare runs from Python."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from agent_eval_action.baselines.sources import comparable, described
-from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
+from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.stored import stored_verdict, under_policy
 from agent_eval_action.kit import frames, report
-from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs
+from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, open_run
 from agent_eval_action.model.policy import load_policy
-from agent_eval_action.model.summary import BaselineInfo, Status, Summary, read_summary
+from agent_eval_action.model.runs import Run
+from agent_eval_action.model.summary import Status, Summary, read_summary
+from agent_eval_action.reports.summarize import summarize
+from agent_eval_action.running.budget import Budget
 
 __all__ = ["Comparison", "LoadedRun", "compare", "load_comparison", "load_run", "load_runs"]
 
@@ -43,14 +47,17 @@ def compare(
     config: Reference | None = None,
 ) -> Comparison:
     """Judge a run as `agent-eval compare` does, under `config` or the working directory's policy."""
-    policy = load_policy(Path(config) if config else None)
-    run = _loaded(run)
-    if baseline is None:
-        return Comparison(run, None, summarize(run.record, None, policy))
-    baseline = _loaded(baseline, like=run)
-    base = comparable(run.record, [baseline.record], policy)
-    info = described(BaselineInfo("found", f"`{baseline.label}`"), base)
-    return Comparison(run, LoadedRun(baseline.label, base), summarize(run.record, base, policy, info=info))
+    policy, run = load_policy(Path(config) if config else None), _loaded(run)
+    budget, candidate = Budget(policy), under_policy(run.record, policy)
+    before = _loaded(baseline, candidate) if baseline else None
+    source: Source = (
+        (lambda _: stored_baseline({before.label: before.record})) if before else stored_source([], policy)
+    )
+    verdict = stored_verdict(
+        candidate, source, Options(config=Path(config) if config else None), policy, budget
+    )
+    used = LoadedRun(before.label if before else "approved", kept) if (kept := verdict.baseline.run) else None
+    return Comparison(replace(run, record=candidate), used, summarize(verdict, spent=budget.spent()))
 
 
 def load_comparison(
@@ -67,5 +74,5 @@ def load_comparison(
     return Comparison(_loaded(run), _loaded(baseline) if baseline else None, stored)
 
 
-def _loaded(run: LoadedRun | Reference, like: LoadedRun | None = None) -> LoadedRun:
-    return run if isinstance(run, LoadedRun) else load_run(run, brief=True, like=like)
+def _loaded(run: LoadedRun | Reference, candidate: Run | None = None) -> LoadedRun:
+    return run if isinstance(run, LoadedRun) else open_run(run, candidate)

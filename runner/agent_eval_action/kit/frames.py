@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from agent_eval_action.comparison.pairing import Readings
-from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Run, Trial, as_text
+from agent_eval_action.comparison.pairing import ScoreTable
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Run, Step, Trial, as_text
 from agent_eval_action.model.summary import Summary
+from agent_eval_action.text import shortened
 
 KEY = ["experiment", "case", "trial"]
 
@@ -52,12 +53,18 @@ def scores(run: Run) -> pd.DataFrame:
     return _frame(rows, [*KEY, "name", "kind", "value", "label", "comment", "source", "step"], ["value"])
 
 
-def steps(run: Run) -> pd.DataFrame:
-    """One row for each step of the agent."""
+def steps(run: Run, preview: int | None = None) -> pd.DataFrame:
+    """One row for each step of the agent. With `preview`, longer text is cut and ends in an ellipsis."""
+
+    def cell(step: Step, field: str) -> object:
+        value = getattr(step, field)
+        is_cut = field == "output" or (field == "input" and step.kind != "tool")
+        return shortened(value, preview) if preview and value and is_cut else value
+
     numeric = ["start_s", "duration_s", "cost_usd"]
     fields = ["id", "parent", "kind", "name", "model", "input", "output", "error", *numeric]
     rows: list[tuple[object, ...]] = [
-        (*key, *(getattr(step, field) for field in fields), sum(step.usage.values()) if step.usage else None)
+        (*key, *(cell(step, field) for field in fields), sum(step.usage.values()) if step.usage else None)
         for key, _, trial in _each_trial(run)
         for step in trial.steps
     ]
@@ -66,7 +73,7 @@ def steps(run: Run) -> pd.DataFrame:
 
 def case_means(experiment: Experiment) -> pd.DataFrame:
     """A row for each case and a column for each metric: the mean over the trials that did not crash."""
-    means = Readings(experiment).means
+    means = ScoreTable(experiment).means
     rows = [means.get(case, {}) for case in experiment.cases]
     return pd.DataFrame(rows, index=pd.Index(list(experiment.cases), name="case"), dtype=float)
 

@@ -6,18 +6,21 @@ from datetime import datetime
 from os import fspath
 from pathlib import Path
 
-import msgspec
 import pandas as pd
 
-from agent_eval_action.baselines.sources import prices_for
-from agent_eval_action.comparison.compare import summarize
+from agent_eval_action.baselines.comparable import comparable
+from agent_eval_action.comparison.compare import compare
+from agent_eval_action.comparison.verdict import Gate
 from agent_eval_action.errors import UserError
+from agent_eval_action.jobs.stored import under_policy
 from agent_eval_action.kit import frames
-from agent_eval_action.kit.loading import LoadedRun, Reference, load_run
+from agent_eval_action.kit.loading import LoadedRun, Reference, open_run
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy, load_policy
-from agent_eval_action.model.run_file import RUN_FILE, RunLine
+from agent_eval_action.model.run_file import RUN_FILE, read_header
 from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary
+from agent_eval_action.reports.summarize import summarize
 
 
 @dataclass
@@ -59,8 +62,8 @@ def load_history(references: Sequence[Reference], *, config: Reference | None = 
     points = []
     oldest = previous = passed = None
     for source in _in_order(references):
-        run = source if isinstance(source, LoadedRun) else load_run(source, brief=True)
-        record = run.record
+        run = source if isinstance(source, LoadedRun) else open_run(source)
+        record = under_policy(run.record, policy)
         stored = _stored_summary(source)
         accepted = bool(stored and any(one.accepted for one in stored.experiments))
         summary = _judge(record, previous, policy, accepted)
@@ -77,10 +80,10 @@ def load_history(references: Sequence[Reference], *, config: Reference | None = 
 
 
 def _judge(run: Run, earlier: Run | None, policy: Policy, accepted: bool = False) -> Summary:
-    """A new price list is no shift in the agent. Grading old runs again would spend money unasked."""
-    if earlier:
-        prices_for(run, policy).price_run(earlier)
-    return summarize(run, earlier, policy, accepted=accepted)
+    """With no budget: asking judges about old runs would spend money unasked."""
+    found = Baseline("found", "an earlier run", (earlier,)) if earlier else Baseline()
+    verdict = compare(run, comparable(found, run, policy, budget=None), Gate(policy))
+    return summarize(verdict.accepted() if accepted else verdict)
 
 
 def _in_order(references: Sequence[Reference]) -> list[Path | LoadedRun]:
@@ -91,10 +94,9 @@ def _in_order(references: Sequence[Reference]) -> list[Path | LoadedRun]:
         for found in sorted(Path(reference).rglob(RUN_FILE)) if Path(reference).is_dir() else [reference]:
             source: Path | LoadedRun = Path(found)
             try:
-                with Path(found).open("rb") as file:
-                    run = msgspec.json.decode(file.readline(), type=RunLine).run
-            except (OSError, msgspec.DecodeError):
-                source = load_run(found, brief=True)  # a run in Langfuse, or an error that says what is wrong
+                run = read_header(Path(found))
+            except (OSError, UserError):
+                source = open_run(found)  # a run in Langfuse, or an error that says what is wrong
                 run = source.record
             if run.shard is None:
                 dated.setdefault((run.created_at, run.id), source)

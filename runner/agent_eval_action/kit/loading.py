@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from agent_eval_action.baselines.sources import load
+from agent_eval_action.baselines.comparable import matched
+from agent_eval_action.baselines.sources import langfuse_name, load
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit import frames
 from agent_eval_action.kit.markup import Section, paragraph, table
 from agent_eval_action.model.run_file import RUN_FILE
-from agent_eval_action.model.runs import Experiment, Run
+from agent_eval_action.model.runs import Experiment, Run, Trial
 
+PREVIEW_CHARACTERS = 300
 Reference = str | PathLike[str]
 
 
@@ -24,6 +26,7 @@ class LoadedRun:
 
     label: str  # what tables and charts call it
     record: Run = field(repr=False)
+    brief: bool = field(default=False, repr=False)
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -35,7 +38,7 @@ class LoadedRun:
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        return frames.steps(self.record)
+        return frames.steps(self.record, PREVIEW_CHARACTERS if self.brief else None)
 
     def cases(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each case of one experiment and a column for each metric."""
@@ -63,18 +66,23 @@ class LoadedRun:
         Section(made, table(["Experiment", "Cases", "Metrics"], rows, "lrl"))._ipython_display_()
 
 
-def load_run(reference: Reference, *, brief: bool = False, like: LoadedRun | None = None) -> LoadedRun:
-    """Read an output folder, a run file or `langfuse:EXPERIMENT`. `brief` cuts the text of steps.
+def load_run(reference: Reference, *, brief: bool = False) -> LoadedRun:
+    """Read an output folder, a run file or `langfuse:EXPERIMENT`.
 
-    `like` is the run that this one will be held against. It supplies the names that the source lacks.
+    `brief` saves memory: steps stay in the file until they are used, and `steps` has previews of their text.
     """
-    record = load(fspath(reference), brief=brief, like=like.record if like else None)
-    return LoadedRun(_label(reference), record)
+    return load_runs([reference], brief=brief)[0]
+
+
+def open_run(reference: Reference, candidate: Run | None = None) -> LoadedRun:
+    """A run whose steps stay in its file. The candidate supplies the names that the source lacks."""
+    record = load(fspath(reference), candidate)
+    return LoadedRun(_label(reference), matched(record, candidate) if candidate else record)
 
 
 def _label(reference: Reference) -> str:
     """A run goes by its folder's name, so that no report shows where it was made."""
-    if fspath(reference).startswith("langfuse:"):
+    if langfuse_name(fspath(reference)):
         return fspath(reference)
     path = Path(reference).resolve()
     return path.parent.name if path.name == RUN_FILE else path.name.removesuffix(".jsonl")
@@ -84,10 +92,11 @@ def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[L
     """Several runs, each with a label of its own."""
     if not references:
         raise UserError("`runs` is empty. List at least one output folder or run file.")
-    first = load_run(references[0], brief=brief)
-    runs = [first, *(load_run(reference, brief=brief, like=first) for reference in references[1:])]
+    first = open_run(references[0])
+    runs = [first, *(open_run(reference, first.record) for reference in references[1:])]
     labels = [run.label for run in runs]
     for number, run in enumerate(runs, start=1):
+        run.brief, run.record = brief, run.record if brief else run.record.map_trials(Trial.loaded)
         if labels.count(run.label) > 1:
             run.label = f"{run.label} ({number})"
     return runs

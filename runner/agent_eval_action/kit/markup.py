@@ -8,8 +8,7 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from agent_eval_action.kit.charts import Chart
-from agent_eval_action.reports import numbers
-from agent_eval_action.text import printable, shortened
+from agent_eval_action.text import count, printable, shortened
 
 NOTHING = Markup()
 STYLE = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
@@ -94,7 +93,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "")
 
 def left_out(total: int, shown: int, noun: str) -> Markup:
     """Says so where a list was cut."""
-    return note(f"Showing {shown:,} of {numbers.count(total, noun)}.") if total > shown else NOTHING
+    return note(f"Showing {shown:,} of {count(total, noun)}.") if total > shown else NOTHING
 
 
 class Section:

@@ -28,7 +28,7 @@ from agent_eval_action.kit.markup import (
 from agent_eval_action.model.summary import CaseRow, Edit, ExperimentSummary, Summary
 from agent_eval_action.reports import case_lines, numbers, tables, wording
 from agent_eval_action.reports.tables import LABELS, Table
-from agent_eval_action.text import one_line
+from agent_eval_action.text import count, one_line
 
 MAX_ROWS = 200
 SIGNS = {"passed": ("✓", "good"), "regression": ("✕", "bad"), "error": ("⚠", "warn")}
@@ -264,5 +264,5 @@ def _others(experiment: ExperimentSummary, shown: set[str]) -> Markup:
         for row in rest
     ]
     listed = table(["Case", "", *names, "Input"], rows, "ll" + "r" * len(names))
-    folded = fold(numbers.count(len(rest), "more case" if shown else "case"), listed) if rest else NOTHING
+    folded = fold(count(len(rest), "more case" if shown else "case"), listed) if rest else NOTHING
     return folded + left_out(experiment.cases, len(experiment.rows), "case") if experiment.rows else NOTHING

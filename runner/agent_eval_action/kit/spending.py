@@ -35,7 +35,9 @@ class RunCost:
             [trial for trial in case.trials if not trial.crashed and getattr(trial, metric) is not None]
             for case in self.experiment.cases.values()
         ]
-        ledger = Ledger(metric, [trials for trials in known if trials])
+        ledger = Ledger(metric, sum(map(bool, known)))
+        for trials in filter(None, known):
+            ledger.add([trial.loaded() for trial in trials])
         if not ledger.total or self.mean(metric) is None:
             return {}
         splits = {"By step": (ledger.by_step(), OUTSIDE), "By model": (ledger.by_model(), NO_MODEL)}

@@ -24,6 +24,7 @@ from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.model.summary import ExperimentSummary, Metric
 from agent_eval_action.reports import numbers
 from agent_eval_action.reports.tables import LABELS, stands_out
+from agent_eval_action.text import count
 
 MAX_PANELS = 8
 MAX_ROWS = 100
@@ -38,7 +39,7 @@ def latest(history: History) -> Section:
         "✕ The newest run breaches the policy" if newest.breaches else "✓ The newest run is within the policy"
     )
     ends = f"from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}"
-    span = f"{numbers.count(len(history.points), 'run')}, {ends}."
+    span = f"{count(len(history.points), 'run')}, {ends}."
     content = tag("h1", title), bullets(newest.breaches), note(span)
     return Section(tag("div", *content, style="banner bad" if newest.breaches else "banner good"))
 

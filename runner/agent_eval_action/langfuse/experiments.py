@@ -14,7 +14,6 @@ from agent_eval_action.langfuse.cases import cases_of
 from agent_eval_action.langfuse.client import ApiRow, Client, NotFound
 from agent_eval_action.langfuse.trials import Trace, scores_of, sdk_of, trial_of
 from agent_eval_action.model.runs import (
-    LANGFUSE_ID_PREFIX,
     Dataset,
     Experiment,
     Git,
@@ -123,8 +122,9 @@ def _read(client: Client, reference: str) -> tuple[Run, ApiRow]:
     )
     commit, branch = (metadata.get(f"langfuse.{key}") or metadata.get(key) for key in ("git_sha", "branch"))
     run = Run(
-        LANGFUSE_ID_PREFIX + found["id"],
+        f"langfuse-{found['id']}",
         started,
+        origin="langfuse",
         git=Git(str(commit), branch=branch and str(branch)) if commit else None,
         trials=min(case.planned for case in experiment.cases.values()),
         dataset=experiment.dataset,

@@ -40,11 +40,11 @@ REQUIRED_CASES = about("Ids of cases that must be in the run and pass, whatever 
 STEPS = about("Score each step that matches, in place of the answer.")
 
 
-class Table(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class PolicyTable(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class MetricRule(Table):
+class MetricRule(PolicyTable):
     """What one metric must do."""
 
     better: Annotated[
@@ -81,7 +81,7 @@ class MetricOverride(MetricRule):
     deterministic: Annotated[bool | None, DETERMINISTIC] = None  # type: ignore[assignment]
 
 
-class ExperimentRules(Table):
+class ExperimentRules(PolicyTable):
     """Overrides for one experiment."""
 
     max_error_rate: Annotated[Rate | None, ERROR_RATE] = None
@@ -91,7 +91,7 @@ class ExperimentRules(Table):
     ] = {}
 
 
-class StepTarget(Table):
+class StepTarget(PolicyTable):
     """The steps that a check or judge scores, in place of the answer."""
 
     type: Annotated[
@@ -100,7 +100,7 @@ class StepTarget(Table):
     name: Annotated[str | None, about("The step's name; `*` matches any text.")] = None
 
 
-class Check(Table):
+class Check(PolicyTable):
     """A score computed from the answer or from steps, with no model."""
 
     kind: Annotated[Literal["exact", "contains", "regex", "json_schema"], about("How to compare.")]
@@ -111,7 +111,7 @@ class Check(Table):
     steps: Annotated[StepTarget | None, STEPS] = None
 
 
-class Judge(Table):
+class Judge(PolicyTable):
     """A score given by a model at an OpenAI-compatible endpoint."""
 
     model: Annotated[str, about("The model's name at the endpoint.")]
@@ -131,7 +131,7 @@ class Judge(Table):
     timeout_s: Annotated[Positive, about("Seconds to wait for one reply.")] = 60
 
 
-class Agent(Table):
+class Agent(PolicyTable):
     """An agent to run with no script. Give one of `function`, `url` and `command`."""
 
     name: Annotated[str, about("The experiment's name in reports.")] = "agent"
@@ -152,7 +152,7 @@ class Agent(Table):
             raise ValueError("has `headers`, which only go with `url`")
 
 
-class Policy(Table):
+class Policy(PolicyTable):
     """The settings of agent-eval-action."""
 
     max_error_rate: Annotated[Rate, ERROR_RATE] = 0.0

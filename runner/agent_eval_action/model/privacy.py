@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent_eval_action.model.runs import Case, Experiment, Failure, Grades, Run, Score, Script, Step, Trial
+from agent_eval_action.model.stored_steps import StoredSteps, edited
 
 SECRET_NAME = re.compile("KEY|TOKEN(?!IZER)|SECRET|PASSWORD", re.IGNORECASE)
 MIN_SECRET_LENGTH = 8
@@ -53,6 +54,8 @@ class Secrets:
                 for spelling in self._spellings:
                     value = value.replace(spelling, HIDDEN)
                 return value
+            case StoredSteps():
+                return edited(value, self._scrub)
             case list() | tuple():
                 return type(value)(map(self._scrub, value))
             case dict():
@@ -99,8 +102,7 @@ class Privacy:
 
     def experiment(self, experiment: Experiment) -> Experiment:
         return replace(
-            experiment,
-            cases={case.id: self.case(case) for case in experiment.cases.values()},
+            experiment.map_cases(self.case),
             run_scores=list(map(self._score, experiment.run_scores)),
             failures=list(map(self._failure, experiment.failures)),
         )
@@ -108,17 +110,12 @@ class Privacy:
     def case(self, case: Case) -> Case:
         if not self._case_text:
             case = replace(case, input=None, expected=None, metadata={}, text_faithful=False)
-        return replace(
-            case,
-            trials=list(map(self.trial, case.trials)),
-            candidate_reruns=list(map(self.trial, case.candidate_reruns)),
-            base_reruns=list(map(self.trial, case.base_reruns)),
-        )
+        return case if self._step_text else case.map_trials(self.trial)
 
     def trial(self, trial: Trial) -> Trial:
         if self._step_text:
             return trial
-        trial = replace(self.grades(trial), steps=list(map(_without_text, trial.steps)))
+        trial = replace(self.grades(trial), steps=edited(trial.steps, _without_text))
         return trial if self._case_text else replace(trial, output=None, output_faithful=False)
 
     def grades(self, graded: "Graded") -> "Graded":
@@ -128,7 +125,7 @@ class Privacy:
             graded,
             scores=list(map(self._score, graded.scores)),
             failures=list(map(self._failure, graded.failures)),
-            judge_steps=list(map(_without_text, graded.judge_steps)),
+            judge_steps=edited(graded.judge_steps, _without_text),
         )
 
     def _score(self, score: Score) -> Score:
@@ -148,5 +145,5 @@ class Privacy:
 Graded = TypeVar("Graded", Trial, Grades)
 
 
-def _without_text(step: Step) -> Step:
-    return replace(step, input=None, output=None, error=step.error and WITHHELD)
+def _without_text(steps: list[Step]) -> list[Step]:
+    return [replace(step, input=None, output=None, error=step.error and WITHHELD) for step in steps]

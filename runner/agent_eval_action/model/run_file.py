@@ -2,66 +2,60 @@
 
 import os
 import shutil
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.model.runs import (
-    FORMAT,
-    Case,
-    Experiment,
-    Grades,
-    Run,
-    Script,
-    Side,
-    Trial,
-)
+from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model.runs import FORMAT, Case, Experiment, Grades, Origin, Run, Script, Side, Trial
+from agent_eval_action.model.stored_steps import StepReader, edited
 
 RUN_FILE = "run.jsonl"
+BASELINE_FILE = "baseline.jsonl"
 MAX_FILE_BYTES = 4 * 2**30
-BRIEF_CHARACTERS = 300
 
 
-class Line(msgspec.Struct, omit_defaults=True, tag_field="type"):
+class FileLine(msgspec.Struct, omit_defaults=True, tag_field="type"):
     pass
 
 
-class RunLine(Line, tag="run"):
+class RunLine(FileLine, tag="run"):
     format: int
     run: Run
 
 
-class ScriptLine(Line, tag="script"):
+class ScriptLine(FileLine, tag="script"):
     """A later line for the same path replaces an earlier one."""
 
     script: Script
 
 
-class ExperimentLine(Line, tag="experiment"):
+class ExperimentLine(FileLine, tag="experiment"):
     """A later line for the same name replaces an earlier one and keeps its cases."""
 
     experiment: Experiment
 
 
-class CaseLine(Line, tag="case"):
+class CaseLine(FileLine, tag="case"):
     experiment: str
     case: Case
 
 
-class TrialLine(Line, tag="trial"):
+class TrialLine(FileLine, tag="trial"):
     experiment: str
     case: str
     trial: Trial
     rerun: Side | None = None
 
 
-class GradesLine(Line, tag="grades"):
+class GradesLine(FileLine, tag="grades"):
     experiment: str
     case: str
     index: int
@@ -71,11 +65,7 @@ class GradesLine(Line, tag="grades"):
 
 AnyLine = RunLine | ScriptLine | ExperimentLine | CaseLine | TrialLine | GradesLine
 _decode = msgspec.json.Decoder(AnyLine).decode
-_encode = msgspec.json.Encoder().encode
-
-
-def trials_of(case: Case, rerun: Side | None) -> list[Trial]:
-    return {None: case.trials, "candidate": case.candidate_reruns, "base": case.base_reruns}[rerun]
+_encode = msgspec.json.Encoder(enc_hook=list).encode  # the hook reads `StoredSteps`
 
 
 def add_grades(trial: Trial, grades: Grades) -> None:
@@ -86,7 +76,8 @@ def add_grades(trial: Trial, grades: Grades) -> None:
     trial.scores = [s for s in scores if s.source in ("evaluator", "script") or s.name not in own]
     trial.failures = trial.failures + [f for f in grades.failures if f.source not in own]
     if grades.judge_steps:
-        trial.judge_steps = trial.judge_steps + grades.judge_steps
+        added = grades.judge_steps
+        trial.judge_steps = edited(trial.judge_steps, lambda steps: steps + added, len(added))
         trial.judge_cost_usd = grades.judge_cost_usd
 
 
@@ -94,13 +85,15 @@ def apply(run: Run, line: AnyLine) -> None:
     """Fold one line into the run."""
     match line:
         case TrialLine():
-            trials = trials_of(run.experiments[line.experiment].cases[line.case], line.rerun)
+            trials = run.experiments[line.experiment].cases[line.case].trials_of(line.rerun)
             trials.append(line.trial)
+            for score in line.trial.scores:
+                score.name = sys.intern(score.name)  # one copy, not one for each trial
             trials.sort(key=lambda trial: trial.index)
         case CaseLine():
             run.experiments[line.experiment].cases.setdefault(line.case.id, line.case)
         case GradesLine():
-            for trial in trials_of(run.experiments[line.experiment].cases[line.case], line.rerun):
+            for trial in run.experiments[line.experiment].cases[line.case].trials_of(line.rerun):
                 if trial.index == line.index:
                     add_grades(trial, line.grades)
         case ExperimentLine(experiment=experiment):
@@ -110,30 +103,22 @@ def apply(run: Run, line: AnyLine) -> None:
             run.scripts[line.script.path] = line.script
 
 
-def shorten(trial: Trial) -> None:
-    """Cut the text of steps to a preview, so that memory does not grow with the agent's prompts."""
-    for step in (*trial.steps, *trial.judge_steps):
-        if step.input and step.kind != "tool":
-            step.input = step.input[:BRIEF_CHARACTERS]
-        if step.output:
-            step.output = step.output[:BRIEF_CHARACTERS]
-
-
 def run_file(path: Path) -> Path:
     """The run file that a RUN argument names: a folder's, or the file itself."""
     return path / RUN_FILE if path.is_dir() else path
 
 
-def read_run(path: Path, *, brief: bool = False) -> Run:
-    """Read a run. With `brief`, steps keep only a preview of their text, but tools all their arguments."""
+def read_run(path: Path) -> Run:
+    """Read a run. Its steps stay in the file until they are used."""
     path = run_file(path)
     if not path.is_file():
         raise UserError(f"No run at {path}. Give an output folder of `agent-eval run`, or its {RUN_FILE}.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Split the experiment.")
     with path.open("rb") as file:
-        run = _read_header(path, file.readline())
+        run, reader, end = _read_header(path, file.readline()), StepReader(path), file.tell()
         for number, text in enumerate(file, start=2):
+            start, end = end, end + len(text)
             if text.isspace() or _is_torn(text):
                 continue
             try:
@@ -143,9 +128,15 @@ def read_run(path: Path, *, brief: bool = False) -> Run:
                 raise UserError(
                     f"{path}, line {number}, is damaged ({error}). Restore the file or run again."
                 ) from None
-            if brief and isinstance(line, TrialLine):
-                shorten(line.trial)
+            if isinstance(line, TrialLine):
+                reader.detach(line.trial, start, len(text))
     return run
+
+
+def read_header(path: Path) -> Run:
+    """A run's settings and commit, without its scripts and experiments."""
+    with run_file(path).open("rb") as file:
+        return _read_header(path, file.readline())
 
 
 def _is_torn(text: bytes) -> bool:
@@ -166,8 +157,11 @@ def _read_header(path: Path, text: bytes) -> Run:
                 f"{path} has format {header['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade agent-eval-action."
             )
+        # Files written before `origin` existed have it at the start of their id.
+        if (origin := header["run"]["id"].partition("-")[0]) in get_args(Origin):
+            header["run"].setdefault("origin", origin)
         return msgspec.convert(header, RunLine).run
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(
             f"{path} is not a run file. Give the {RUN_FILE} that `agent-eval run` wrote, unedited."
         ) from None
@@ -177,13 +171,17 @@ def lines_of(run: Run) -> Iterator[AnyLine]:
     yield RunLine(FORMAT, replace(run, scripts={}, experiments={}))
     for script in run.scripts.values():
         yield ScriptLine(script)
-    for name, experiment in run.experiments.items():
-        yield ExperimentLine(replace(experiment, cases={}))
-        for case in experiment.cases.values():
-            yield CaseLine(name, replace(case, trials=[], candidate_reruns=[], base_reruns=[]))
-            for rerun in (None, "candidate", "base"):
-                for trial in trials_of(case, rerun):
-                    yield TrialLine(name, case.id, trial, rerun)
+    for experiment in run.experiments.values():
+        yield from experiment_lines(experiment)
+
+
+def experiment_lines(experiment: Experiment) -> Iterator[AnyLine]:
+    yield ExperimentLine(replace(experiment, cases={}))
+    for case in experiment.cases.values():
+        yield CaseLine(experiment.name, replace(case, trials=[], candidate_reruns=[], base_reruns=[]))
+        for rerun in (None, "candidate", "base"):
+            for trial in case.trials_of(rerun):
+                yield TrialLine(experiment.name, case.id, trial, rerun)
 
 
 def write_run(run: Run, path: Path) -> None:
@@ -208,10 +206,12 @@ def _create(path: Path) -> BinaryIO:
 
 
 class Journal:
-    """A run in memory and its file, kept in step."""
+    """Adds to a run and to its file together. Text that the run withholds reaches neither."""
 
     def __init__(self, run: Run, path: Path) -> None:
         self.run = run
+        self._privacy = Privacy(run)
+        self._reader = StepReader(path)
         self._lock = threading.Lock()  # judges finish on other threads
         self._file: BinaryIO = path.open("r+b")
         (last,) = deque(self._file, maxlen=1)
@@ -220,12 +220,30 @@ class Journal:
         elif not last.endswith(b"\n"):
             self._file.write(b"\n")
 
-    def append(self, *lines: AnyLine) -> None:
+    def append(self, line: AnyLine) -> None:
+        line = self._as_stored(line)
+        text = _encode(line) + b"\n"
         with self._lock:
-            self._file.write(b"".join(_encode(line) + b"\n" for line in lines))
+            start = self._file.tell()
+            self._file.write(text)
             self._file.flush()
-            for line in lines:
-                apply(self.run, line)
+            if isinstance(line, TrialLine):
+                self._reader.detach(line.trial, start, len(text))
+            apply(self.run, line)
 
     def close(self) -> None:
         self._file.close()
+
+    def _as_stored(self, line: AnyLine) -> AnyLine:
+        match line:
+            case TrialLine():  # a copy, as the caller may still need its steps
+                return replace(line, trial=replace(self._privacy.trial(line.trial)))
+            case GradesLine():
+                return replace(line, grades=self._privacy.grades(line.grades))
+            case CaseLine():
+                return replace(line, case=self._privacy.case(line.case))
+            case ExperimentLine():
+                return ExperimentLine(self._privacy.experiment(replace(line.experiment, cases={})))
+            case ScriptLine():
+                return ScriptLine(self._privacy.script(line.script))
+        return line

@@ -1,18 +1,21 @@
 """What a run is. These classes are the stored format: see docs/run-file.md before changing one."""
 
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 FORMAT = 1
-LANGFUSE_ID_PREFIX = "langfuse-"  # starts the id of a run that was read from Langfuse
+UNDATED = datetime(1970, 1, 1, tzinfo=UTC)  # the date of a baseline file that gives none
 USAGE_METRICS = ("cost_usd", "tokens", "latency_s")
 
 ScoreKind = Literal["numeric", "boolean", "categorical", "text"]
 StepKind = Literal["model", "embedding", "tool", "retriever", "agent", "chain", "guardrail", "span"]
 Side = Literal["candidate", "base"]
+Origin = Literal["agent", "approved", "langfuse"]
 
 
 def digest(value: object) -> str:
@@ -80,8 +83,9 @@ class Trial(Record):
     output_faithful: bool = True  # False where it was masked, withheld, cut or not JSON
     scores: list[Score] = []
     failures: list[Failure] = []
-    steps: list[Step] = []  # the agent's, in order of start
-    judge_steps: list[Step] = []  # model calls by evaluators and judges
+    # In a run that has a file, these two are read from it each time: see `StoredSteps`.
+    steps: Sequence[Step] = []  # the agent's, in order of start
+    judge_steps: Sequence[Step] = []  # model calls by evaluators and judges
     latency_s: float | None = None
     tokens: int | None = None
     cost_usd: float | None = None
@@ -95,6 +99,10 @@ class Trial(Record):
     def crashed(self) -> bool:
         """The task raised or timed out. A failed evaluator is in `failures` too, but is no crash."""
         return any(failure.stage == "task" for failure in self.failures)
+
+    def loaded(self) -> "Trial":
+        """A copy with its steps in memory, for work that goes through them several times."""
+        return replace(self, steps=list(self.steps), judge_steps=list(self.judge_steps))
 
     def numbers(self) -> dict[str, float]:
         """Numeric and boolean scores by name. Several scores of one name give their mean."""
@@ -127,6 +135,23 @@ class Case(Record):
     candidate_reruns: list[Trial] = []
     base_reruns: list[Trial] = []
 
+    @property
+    def all_trials(self) -> list[Trial]:
+        return [*self.trials, *self.candidate_reruns, *self.base_reruns]
+
+    def trials_of(self, rerun: Side | None) -> list[Trial]:
+        return (
+            self.trials if rerun is None else self.base_reruns if rerun == "base" else self.candidate_reruns
+        )
+
+    def map_trials(self, change: Callable[[Trial], Trial]) -> "Case":
+        return replace(
+            self,
+            trials=[*map(change, self.trials)],
+            candidate_reruns=[*map(change, self.candidate_reruns)],
+            base_reruns=[*map(change, self.base_reruns)],
+        )
+
 
 class Dataset(Record):
     name: str  # a Langfuse dataset, or a file's path
@@ -157,6 +182,9 @@ class Experiment(Record):
     run_scores: list[Score] = []
     failures: list[Failure] = []  # of run evaluators
 
+    def map_cases(self, change: Callable[[Case], Case]) -> "Experiment":
+        return replace(self, cases={key: change(case) for key, case in self.cases.items()})
+
 
 class Regression(Record):
     """A `RegressionError` that the script raised."""
@@ -180,6 +208,11 @@ class Script(Record):
     regression: Regression | None = None
     warnings: list[str] = []
 
+    @property
+    def trouble(self) -> str | None:
+        """Why it did not run to its end, if it did not."""
+        return f"{self.failure.name}: {self.failure.message}" if self.failure else self.stopped
+
 
 class Git(Record):
     commit: str
@@ -190,6 +223,7 @@ class Git(Record):
 class Run(Record):
     id: str
     created_at: datetime
+    origin: Origin = "agent"  # what it was read from, if we did not record it from the agent
     label: str = ""  # ends the names that we give runs in Langfuse; the shards of one run share it
     git: Git | None = None
     code: str = ""  # digest of the commit, uncommitted changes and the scripts
@@ -216,6 +250,19 @@ class Run(Record):
                 for experiment in self.experiments.values()
                 for case in experiment.cases.values()
             )
+        )
+
+    def map_trials(self, change: Callable[[Trial], Trial]) -> "Run":
+        """A copy of the run and its cases, with each trial changed."""
+        experiments = {
+            name: experiment.map_cases(lambda case: case.map_trials(change))
+            for name, experiment in self.experiments.items()
+        }
+        return replace(self, experiments=experiments)
+
+    def at(self, script: str, position: int) -> Experiment | None:
+        return next(
+            (e for e in self.experiments.values() if (e.script, e.position) == (script, position)), None
         )
 
     def counterpart(self, experiment: Experiment, its_run: "Run") -> Experiment | None:

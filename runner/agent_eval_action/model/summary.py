@@ -1,7 +1,7 @@
-"""The finished result of a comparison: `summary.json`, and all that any view may show.
+"""`summary.json`: a verdict with its words and figures, and all that any report may show.
 
 Every string is plain text and may come from a user or an agent. In sentences (`reasons`, `notes`,
-`warnings`, findings) names stand between backticks; views escape the rest.
+`warnings`, findings) names stand between backticks; reports escape the rest.
 """
 
 from datetime import datetime
@@ -11,10 +11,11 @@ from typing import Literal
 from msgspec import Struct, field, json
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.model.baseline import BaselineState
+from agent_eval_action.model.findings import Direction, Finding
 
 Status = Literal["passed", "regression", "error"]
-Verdict = Literal["better", "worse", "changed", "within_noise", "untested", "no_baseline"]
-Direction = Literal["higher", "lower"]
+MetricVerdict = Literal["better", "worse", "changed", "within_noise", "untested", "no_baseline"]
 Change = Literal["crashed", "broken", "newly_failing", "worse", "fixed", "better", "changed", "same", "new"]
 
 EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "error": 2}
@@ -31,7 +32,7 @@ class Metric(Struct):
     paired_value: float | None = None
     delta: float | None = None
     interval: tuple[float, float] | None = None  # of `delta`, at the level of the metric's test
-    verdict: Verdict = "no_baseline"
+    verdict: MetricVerdict = "no_baseline"
     paired: int = 0
     # Usage metrics are tested on logarithms: the change of the geometric mean, where 0.32 is +32%.
     relative: float | None = None
@@ -45,7 +46,8 @@ class Metric(Struct):
     primary: bool = False
     gated: bool = False  # the policy compares it with the baseline
     blocks: bool = False  # it is one of the reasons for a regression
-    note: str | None = None  # such as why a cost is unknown
+    note: str | None = None  # why a cost or a token count is unknown or partial
+    partial: bool = False  # the note is about a cost that is known in part
 
 
 class Shares(Struct):
@@ -151,6 +153,7 @@ class ExperimentSummary(Struct):
     accepted: list[str] = []  # reasons that the accept label waived
     warnings: list[str] = []  # to show at the top, such as dropped cases
     notes: list[str] = []  # small print
+    findings: list[Finding] = []  # the data behind `reasons`, `accepted`, `warnings` and `notes`
     script: str = ""
     trials: int = 1
     categories: dict[str, Shares] = {}
@@ -173,14 +176,23 @@ class ExperimentSummary(Struct):
 
 
 class BaselineInfo(Struct):
-    # "none": there is no baseline yet. "unavailable": there may be one, and it could not be fetched.
-    state: Literal["found", "none", "unavailable", "off"] = "off"
-    source: str = ""  # "`main`", "the last passing local run", a path; or why there is none
+    """The fields of `Baseline` that a reader needs."""
+
+    state: BaselineState = "off"
+    source: str = ""
     commit: str | None = None
     created_at: datetime | None = None
-    exact: bool | None = None  # it recorded the base commit's tree; None where there is no base commit
-    distance: int | None = None  # commits behind the base commit
+    exact: bool | None = None
+    distance: int | None = None
     pooled: int = 1
+
+
+class Spent(Struct):
+    """What one command paid for: the agent, runs of the base, re-runs and judges. None is unknown."""
+
+    model_calls: int | None = 0
+    reused_calls: int = 0  # answered from a stored reply
+    cost_usd: float | None = 0.0
 
 
 class Summary(Struct):
@@ -193,6 +205,7 @@ class Summary(Struct):
     shard: tuple[int, int] | None = None  # a shard reports errors only; `merge` gives the verdict
     command: str = ""  # reproduces the run locally
     case_text: bool = True
+    spent: Spent = field(default_factory=Spent)
     notes: list[str] = []  # about the whole run, such as a report that failed
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent_eval_action.model.summary import ROW_CHARACTERS, CaseRow, Change, Edit, ExperimentSummary
 from agent_eval_action.reports import numbers
-from agent_eval_action.text import one_line, quoted
+from agent_eval_action.text import count, one_line, quoted
 
 MAX_SCORES = 3
 MAX_COMMENTS = 2
@@ -117,7 +117,7 @@ def _diff_lines(edits: list[Edit]) -> list[DiffLine]:
         run = list(group)
         if edit is None:
             tools = [one_line(same.tool, 40) for same in run[-3:]]
-            skipped = [numbers.count(len(run) - 3, "call")] if len(run) > 3 else []
+            skipped = [count(len(run) - 3, "call")] if len(run) > 3 else []
             lines.append(DiffLine(" ", "", ", ".join(skipped + tools)))
             continue
         sign, word = _EDITS[edit.op]

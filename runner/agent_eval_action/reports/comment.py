@@ -21,7 +21,7 @@ from agent_eval_action.reports.markdown import (
     size,
     table_row,
 )
-from agent_eval_action.text import one_line, quoted, without_commands
+from agent_eval_action.text import count, one_line, quoted, without_commands
 
 ICONS: dict[Status, str] = {"passed": "✅", "regression": "❌", "error": "🚨"}
 MAX_OVERVIEW_ROWS = 10
@@ -142,7 +142,7 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
         ),
         _crashes(experiment),
         _changed_cases(experiment),
-        _table(other_metrics).folded(numbers.count(len(other_metrics.rows), "more metric"), rank=2),
+        _table(other_metrics).folded(count(len(other_metrics.rows), "more metric"), rank=2),
         *_attributions(experiment),
         _table(groups).folded(f"By {html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3),
         _all_items(experiment),
@@ -192,9 +192,7 @@ def _crashes(experiment: ExperimentSummary) -> CommentBlock:
     title = "Traceback"
     if experiment.errored and crashes:
         more = f" and {len(crashes) - 1:,} more" if len(crashes) > 1 else ""
-        title = (
-            f"{numbers.count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
-        )
+        title = f"{count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
     return CommentBlock(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 

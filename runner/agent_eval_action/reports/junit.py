@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from agent_eval_action.model.runs import Case, Run
 from agent_eval_action.model.summary import CaseRow, ExperimentSummary, Summary
 from agent_eval_action.reports import case_lines as cases
-from agent_eval_action.reports import numbers, wording
-from agent_eval_action.text import last_lines, one_line
+from agent_eval_action.reports import wording
+from agent_eval_action.text import count, last_lines, one_line
 
 NAME_CHARACTERS = 300
 MESSAGE_CHARACTERS = 1_000
@@ -44,7 +44,7 @@ def _gate_tests(suite: Element, experiment: ExperimentSummary) -> None:
         if metric.gated or metric.blocks:
             test = _test(suite, "metrics", name)
             if metric.blocks and experiment.has_regression:
-                own = [reason for reason in experiment.reasons if f"`{name}`" in reason]
+                own = [one.text for one in experiment.findings if one.blocks and one.metric == name]
                 _mark(test, "failure", " ".join(map(wording.sentence, own)) or reasons, [])
 
 
@@ -62,7 +62,7 @@ def _case_tests(suite: Element, experiment: ExperimentSummary, recorded: list[Ca
             lines = last_lines(failure.traceback, TRACEBACK_LINES)
             _mark(test, error, f"{failure.source or failure.stage}: {failure.name}: {failure.message}", lines)
         elif len(case.trials) < case.planned:
-            _mark(test, error, f"{len(case.trials)} of {numbers.count(case.planned, 'trial')} finished", [])
+            _mark(test, error, f"{len(case.trials)} of {count(case.planned, 'trial')} finished", [])
         elif case.id in failing:
             row = rows.get(case.id) or CaseRow(case.id, "newly_failing")
             message = f"newly failing: {cases.score_changes(row)}".rstrip(": ")

@@ -11,17 +11,17 @@ def trace_url(experiment: Experiment, trial: Trial) -> str | None:
     return f"{experiment.langfuse.project_url}/traces/{quote(trial.trace_id, safe='')}"
 
 
-def experiment_url(experiment: Experiment, earlier: Experiment | None) -> str | None:
+def experiment_url(experiment: Experiment, baseline: Experiment | None) -> str | None:
     """The comparison view where both runs are in one project, else the experiment's own page."""
     if (now := experiment.langfuse) is None:
         return None
-    if earlier and (then := earlier.langfuse) and then.project_url == now.project_url:
+    if baseline and (then := baseline.langfuse) and then.project_url == now.project_url:
         dataset = experiment.dataset and experiment.dataset.id
         # Langfuse 3 knows only this form, and Langfuse 4 redirects it.
         if (
             dataset
-            and earlier.dataset
-            and earlier.dataset.id == dataset
+            and baseline.dataset
+            and baseline.dataset.id == dataset
             and then.dataset_run_id
             and now.dataset_run_id
         ):

@@ -3,6 +3,8 @@
 import math
 from datetime import timedelta
 
+from agent_eval_action.text import count
+
 UNKNOWN = "unknown"
 MINUS = "−"
 _HUGE = 1e12
@@ -83,11 +85,6 @@ def apart(metric: str, first: float, second: float) -> tuple[str, str]:
 
 def is_zero(*amounts: float) -> bool:
     return all(abs(amount) < _DUST for amount in amounts)
-
-
-def count(amount: int, noun: str, plural: str | None = None) -> str:
-    """1 case, 1,200 cases."""
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
 
 
 def age(elapsed: timedelta) -> str:

@@ -3,6 +3,8 @@
 from pathlib import PurePosixPath
 from typing import Any
 
+from msgspec import Raw, json
+
 from agent_eval_action.model.runs import Case, Experiment, Run, Score, Script
 from agent_eval_action.model.summary import EXIT_CODES, ExperimentSummary, Status, Summary
 from agent_eval_action.reports import wording
@@ -10,12 +12,14 @@ from agent_eval_action.reports import wording
 Json = dict[str, Any]
 
 
-def result_v1(summary: Summary, run: Run) -> Json:
-    return {
-        "schema_version": "v1",
-        "action_metadata": dict(run.metadata),
-        "results": [_script_result(script, summary, run) for script in run.scripts.values()],
-    }
+def result_v1(summary: Summary, run: Run) -> bytes:
+    return json.encode(
+        {
+            "schema_version": "v1",
+            "action_metadata": dict(run.metadata),
+            "results": [_script_result(script, summary, run) for script in run.scripts.values()],
+        }
+    )
 
 
 def _script_result(script: Script, summary: Summary, run: Run) -> Json:
@@ -54,7 +58,7 @@ def _experiment_result(experiments: list[Experiment]) -> Json:
     first = experiments[0]
     return {
         "item_results": [
-            _item_result(case, experiment)
+            Raw(json.encode(_item_result(case, experiment)))  # as bytes, it takes a fifth of the memory
             for experiment in experiments
             for case in experiment.cases.values()
             if case.trials

@@ -6,7 +6,7 @@ from typing import Literal
 from agent_eval_action.comparison.explanation.explain import MIN_LATENCY_SHIFT
 from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.reports import numbers
-from agent_eval_action.text import quoted
+from agent_eval_action.text import count, quoted
 
 FIRST_SCREEN_METRICS = 6
 BEYOND_NOISE = ("worse", "better", "changed")
@@ -102,7 +102,7 @@ def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
         result, tone = _result(metric, accepted=bool(experiment.accepted))
         value = numbers.value(name, shown[name][0])
         if value != (own := numbers.value(name, metric.value)):
-            overall.append(f"{quoted(name)} is {own} over its {numbers.count(metric.scored, 'scored case')}")
+            overall.append(f"{quoted(name)} is {own} over its {count(metric.scored, 'scored case')}")
         rows.append(
             [
                 LABELS[name] if name in LABELS and metric.kind == "usage" else quoted(name),

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from agent_eval_action.model.summary import ExperimentSummary, Status, Summary
 from agent_eval_action.reports import case_lines as cases
-from agent_eval_action.reports import numbers, tables, wording
-from agent_eval_action.text import one_line, quoted, without_commands
+from agent_eval_action.reports import tables, wording
+from agent_eval_action.text import count, one_line, quoted, without_commands
 
 MAX_SENTENCES = 12
 MAX_TABLE_ROWS = 40
@@ -98,7 +98,7 @@ def _crashes(page: "_Page", experiment: ExperimentSummary) -> None:
         for line in wording.crash_lines(crash):
             page.say(line, " " * (2 + min(len(line) - len(line.lstrip()), 8)))
     if len(crashes) > MAX_CRASHES:
-        page.say(f"… and {numbers.count(len(crashes) - MAX_CRASHES, 'other error')}.")
+        page.say(f"… and {count(len(crashes) - MAX_CRASHES, 'other error')}.")
 
 
 class _Page:

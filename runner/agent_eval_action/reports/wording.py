@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 from agent_eval_action.model.summary import Crash, ExperimentSummary, Status, Summary, Suspect
 from agent_eval_action.reports import numbers
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import last_lines, listed, one_line, quoted
+from agent_eval_action.text import count, last_lines, listed, one_line, quoted
 
 MAX_NAMES = 8
 MAX_CATEGORIES = 5
@@ -56,8 +55,10 @@ def names(items: list[str], most: int = MAX_NAMES) -> str:
 
 def scope(experiment: ExperimentSummary) -> str:
     """How much the verdict rests on."""
-    said = f"{experiment.scored:,} of {experiment.cases:,} scored"
-    if not experiment.cases or any(said in reason for reason in experiment.reasons):
+    said = any(
+        one.blocks and one.rule in ("unfinished_cases", "crashed_cases") for one in experiment.findings
+    )
+    if said or not experiment.cases:
         return ""
     trials = f", {experiment.trials:,} trials each" if experiment.trials > 1 else ""
     return f"{experiment.scored:,} of {count(experiment.cases, 'case')} scored{trials}."
@@ -92,7 +93,11 @@ def baseline(summary: Summary) -> str:
 def alerts(summary: Summary) -> list[str]:
     """What went wrong around the run as a whole."""
     cause = summary.baseline.source
-    said = any(cause in reason for experiment in summary.experiments for reason in experiment.reasons)
+    said = any(
+        one.rule == "baseline_unavailable"
+        for experiment in summary.experiments
+        for one in experiment.findings
+    )
     unfetched = f"Could not fetch the baseline{_because('' if said else cause)}"
     return [unfetched] * (summary.baseline.state == "unavailable") + list(map(sentence, summary.notes))
 
@@ -113,10 +118,9 @@ def small_print(experiment: ExperimentSummary) -> list[str]:
             if metric.detectable and metric.gated and metric.kind == "score"
         ][:1]
     cost = experiment.metrics.get("cost_usd")
-    if cost and cost.note and not _is_tolerance(cost.note):
+    if cost and cost.note:
         state = "unknown" if cost.value is None else "unknown for some cases"
-        settled = cost.note.startswith("partial")
-        lines.append(sentence(f"Cost is {cost.note}" if settled else f"Cost is {state}: {cost.note}"))
+        lines.append(sentence(f"Cost is {cost.note}" if cost.partial else f"Cost is {state}: {cost.note}"))
     return lines
 
 
@@ -126,7 +130,7 @@ def details(experiment: ExperimentSummary) -> list[str]:
     lines += [
         sentence(f"{quoted(name)}: {metric.note}")
         for name, metric in experiment.metrics.items()
-        if metric.note and (name != "cost_usd" or _is_tolerance(metric.note))
+        if metric.note and name != "cost_usd"
     ]
     suspects = {suspect.case for suspect in experiment.suspects}
     if flaky := [case for case in experiment.flaky if case not in suspects]:
@@ -210,10 +214,6 @@ def _suspects(suspects: list[Suspect]) -> list[str]:
     if flaky:
         lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
     return lines
-
-
-def _is_tolerance(note: str) -> bool:
-    return note.startswith("within")
 
 
 def _because(reason: str) -> str:

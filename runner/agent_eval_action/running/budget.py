@@ -1,50 +1,64 @@
-"""What may cut a run short or slow it down: cancellation, a spend cap, a rate cap."""
+"""What one command may spend, and has spent. Every paid call counts: the agent's, the base's, a judge's."""
 
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import Step, Trial
+from agent_eval_action.model.summary import Spent
+from agent_eval_action.scoring.graders.judges import is_reused
+from agent_eval_action.scoring.steps.repeats import MODEL_CALLS
+
+CANCELLED = "The run was cancelled. Continue it with --resume."
 
 
-class Limits:
-    """Shared by every script and pass of one command."""
-
+class Budget:
     def __init__(self, policy: Policy) -> None:
         self.cancelled = False
-        self.spent_usd = 0.0
+        self.known_usd = 0.0
         self.exhausted: str | None = None  # why no more cases may start
         self.paced = bool(policy.max_spend_usd or policy.max_cases_per_minute)
         self._cap_usd = policy.max_spend_usd
         self._gap_s = 60 / policy.max_cases_per_minute if policy.max_cases_per_minute else 0.0
         self._next_start = 0.0
-        self._finished = 0
+        self._finished = self._model_calls = self._reused_calls = 0
+        self._cost_unknown = False
+        self._lock = threading.Lock()  # judges finish on other threads
 
-    def count(self, trial: Trial) -> None:
-        self._finished += 1
-        self.spend([*trial.steps, *trial.judge_steps])
-        if self._cap_usd and trial.cost_usd is None and not trial.crashed:
-            self.exhausted = (
-                f"The spend cap cannot be kept, because the cost is unknown ({trial.cost_note}). "
-                "Report or price the model's usage, or lift the cap."
-            )
+    @property
+    def stopped(self) -> str | None:
+        """Why no more paid work may start."""
+        return CANCELLED if self.cancelled else self.exhausted
 
-    def spend(self, steps: list[Step]) -> None:
-        self.spent_usd += sum(step.cost_usd or 0.0 for step in steps)
-        if self._cap_usd and self.spent_usd >= self._cap_usd:
-            self.exhausted = (
-                f"The spend cap of ${self._cap_usd:g} was reached. Continue with --resume, or raise the cap."
-            )
+    def spent(self) -> Spent:
+        calls = None if self._cost_unknown and not self._model_calls else self._model_calls
+        return Spent(calls, self._reused_calls, None if self._cost_unknown else self.known_usd)
+
+    def charge_agent(self, trial: Trial) -> None:
+        self._charge([*trial.steps, *trial.judge_steps])
+        self._cost_unknown |= bool(trial.cost_note)
+        if trial.cost_usd is None and not trial.crashed:
+            self._lose_count(trial.cost_note or "no model call was recorded")
+
+    def charge_judges(self, steps: Sequence[Step]) -> None:
+        self._charge(steps)
+        if unpriced := [step for step in steps if step.kind == "model" and step.cost_usd is None]:
+            self._lose_count(f"no price or no usage for the judge's `{unpriced[0].model}`")
+
+    def finish_trial(self) -> None:
+        """One more trial has been paid for in full, its judges included."""
+        with self._lock:
+            self._finished += 1
 
     def must_wait(self, running: int) -> bool:
-        """Whether the running cases may use up the cap. Until one has finished, any might."""
+        """Whether the trials under way may use up the cap. Until one has finished, any might."""
         if not self._cap_usd or not running or self.exhausted:
             return False
-        return not self._finished or self.spent_usd * (1 + running / self._finished) >= self._cap_usd
+        return not self._finished or self.known_usd * (1 + running / self._finished) >= self._cap_usd
 
     def take_turn(self) -> float:
         """Seconds until the next case may start."""
@@ -52,6 +66,24 @@ class Limits:
         start = max(now, self._next_start)
         self._next_start = start + self._gap_s
         return start - now
+
+    def _charge(self, steps: Sequence[Step]) -> None:
+        with self._lock:
+            self.known_usd += sum(step.cost_usd or 0.0 for step in steps)
+            self._model_calls += sum(step.kind in MODEL_CALLS for step in steps)
+            self._reused_calls += sum(map(is_reused, steps))
+        if self._cap_usd and self.known_usd >= self._cap_usd:
+            self.exhausted = (
+                f"The spend cap of ${self._cap_usd:g} was reached. Raise it, or continue a run with --resume."
+            )
+
+    def _lose_count(self, cause: str) -> None:
+        self._cost_unknown = True
+        if self._cap_usd:
+            self.exhausted = (
+                f"The spend cap cannot be kept, because the cost is unknown ({cause}). Record the model's "
+                "usage and give its price under `[prices]`, or lift the cap."
+            )
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:

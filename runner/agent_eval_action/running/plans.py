@@ -5,16 +5,21 @@ A plain run, trials, shards, resuming and merging are all `Measure`. Confirmatio
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from agent_eval_action.comparison.rules.suspects import Confirmation
+from agent_eval_action.comparison.verdict import RerunRequest
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Entry, ExperimentStarted, Plan, Replay
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.privacy import Privacy
-from agent_eval_action.model.run_file import CaseLine, ExperimentLine, Journal, TrialLine, trials_of
+from agent_eval_action.model.run_file import (
+    Journal,
+    experiment_lines,
+)
 from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, digest
 from agent_eval_action.running.identity import CaseOccurrence, identify
 from agent_eval_action.scoring.graders.expectations import validate_expectations
@@ -52,10 +57,10 @@ class Measure:
         self._validate(event, slots)
         own = set(sorted({slot.case.id for slot in slots})[_share(run)])
         cases = {slot.case.id: slot.case for slot in slots if slot.case.id in own and not slot.occurrence}
-        stored = at(self.shards or run, script, position)
+        stored = (self.shards or run).at(script, position)
         if stored:
             _require_same(stored, event, cases)
-        experiment = at(run, script, position) or self._record(event, script, position, cases, stored)
+        experiment = run.at(script, position) or self._record(event, script, position, cases, stored)
         if added := cases.keys() - experiment.cases.keys():
             raise OtherRun(
                 f"The stored run was made from other data: it lacks case `{min(added)}`. Start anew."
@@ -123,68 +128,52 @@ class Measure:
             sources=event.sources,
             langfuse=LangfuseLink(event.project_url) if event.project_url else None,
         )
-        privacy = Privacy(run)
-        self.journal.append(
-            ExperimentLine(replace(experiment, name=name, cases={})),
-            *(CaseLine(name, privacy.case(case)) for case in cases.values()),
-            *(
-                TrialLine(name, case.id, privacy.trial(trial), rerun)
-                for case in (stored.cases.values() if stored else ())
-                for rerun in (None, "candidate", "base")
-                for trial in trials_of(case, rerun)
-            ),
-        )
+        # A shard's cases bring their trials. The script says in which order they come.
+        cases = {key: stored.cases.get(key, case) for key, case in cases.items()} if stored else cases
+        for line in experiment_lines(replace(experiment, name=name, cases=cases)):
+            self.journal.append(line)
         return run.experiments[name]
-
-
-@dataclass
-class Wanted:
-    """The re-runs that one experiment's suspects may need."""
-
-    experiment: Experiment  # the candidate's, where they are recorded
-    counts: dict[str, int]
-    needs: Callable[[str], bool]
 
 
 @dataclass
 class Rerun:
     side: Side
-    wanted: dict[int, Wanted]  # by position in the script
+    wanted: dict[int, RerunRequest]  # by position in the script
     stored: Run  # of this side: replayed, so that the script reaches its later experiments
 
     def assign(self, event: ExperimentStarted, script: str, position: int) -> Assignment:
         slots = identify(event.items, trials=1)
         plan = Plan(entries=[], partial=True, last=position >= max(self.wanted))
         assignment = Assignment(plan)
-        if (stored := at(self.stored, script, position)) and not plan.last:
+        if (stored := self.stored.at(script, position)) and not plan.last:
             for number, slot in enumerate(slots):
                 if case := stored.cases.get(slot.case.id):
                     plan.entries += _replay(case, number, slot.occurrence)
         if not (wanted := self.wanted.get(position)):
             return assignment
 
+        confirmation = Confirmation(wanted.experiment, wanted.flips, wanted.budget)
+        counts = confirmation.wanted(self.side)
         plan.paced = True
         plan.run_name = f"{wanted.experiment.run_name} ({self.side} re-runs)"
-        assignment = Assignment(plan, wanted.experiment.name, rerun=self.side, needs=wanted.needs)
+        assignment = Assignment(
+            plan, wanted.experiment.name, rerun=self.side, needs=partial(confirmation.needs, self.side)
+        )
         suspects = [
             (number, slot, case)
             for number, slot in enumerate(slots)
-            if slot.case.id in wanted.counts and not slot.occurrence
+            if slot.case.id in counts and not slot.occurrence
             if (case := wanted.experiment.cases[slot.case.id]).digest == slot.case.digest
         ]
-        for round_number in range(max(wanted.counts.values())):
+        for round_number in range(max(counts.values())):
             for number, slot, case in suspects:
-                if round_number < wanted.counts[case.id]:
+                if round_number < counts[case.id]:
                     if case.text_faithful:  # both sides answer to the candidate's expectations
                         slot.unmasked = slot.case = replace(slot.case, metadata=case.metadata)
-                    index = len(trials_of(case, self.side)) + round_number
+                    index = len(case.trials_of(self.side)) + round_number
                     assignment.targets[len(plan.entries)] = (slot, index)
                     plan.entries.append(Entry(number, counted=False))
         return assignment
-
-
-def at(run: Run, script: str, position: int) -> Experiment | None:
-    return next((e for e in run.experiments.values() if (e.script, e.position) == (script, position)), None)
 
 
 def _share(run: Run) -> slice:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 import msgspec
@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from agent_eval_action.model.events import Finished, WriteBack
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.privacy import Privacy, Secrets
-from agent_eval_action.model.run_file import GradesLine, Journal, TrialLine, add_grades, shorten
+from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.model.run_file import GradesLine, Journal, TrialLine, add_grades
 from agent_eval_action.model.runs import Case, Failure, Grades, Trial, as_text
-from agent_eval_action.running.budget import Limits
+from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.child import Child
 from agent_eval_action.running.identity import MAX_CASE_BYTES
 from agent_eval_action.running.plans import Assignment
@@ -50,7 +50,7 @@ def graded_trial(
     prices.price(trial)
     grades = check(replace(case, text_faithful=not masked), trial, policy)
     add_grades(
-        trial, _without_blind_failures(grades, {span.id for span in event.spans if span.output_masked})
+        trial, _without_masked_failures(grades, {span.id for span in event.spans if span.output_masked})
     )
 
     trial.latency_s = event.latency_s
@@ -63,11 +63,11 @@ def graded_trial(
     return trial
 
 
-def _without_blind_failures(grades: Grades, masked_steps: set[str]) -> Grades:
+def _without_masked_failures(grades: Grades, masked_steps: set[str]) -> Grades:
     """The SDK masks a step before we see it, so a check that fails there may have failed on the mask."""
-    blind = [score for score in grades.scores if score.step in masked_steps and not score.value]
-    grades.scores = [score for score in grades.scores if score not in blind]
-    grades.failures += [Failure("check", "Unscorable", MASKED_STEP, score.name) for score in blind]
+    unscorable = [score for score in grades.scores if score.step in masked_steps and not score.value]
+    grades.scores = [score for score in grades.scores if score not in unscorable]
+    grades.failures += [Failure("check", "Unscorable", MASKED_STEP, score.name) for score in unscorable]
     return grades
 
 
@@ -84,25 +84,24 @@ PROGRESS_EVERY_S = 5
 
 
 @dataclass
-class Bench:
-    """What every pass of one command works with."""
+class JobState:
+    """What every pass over a script in one job shares."""
 
     policy: Policy
     prices: Prices
     judges: Judges
-    limits: Limits
+    budget: Budget
     secrets: Secrets
 
 
 class Recorder:
-    def __init__(self, assignment: Assignment, journal: Journal, bench: Bench, child: Child) -> None:
+    def __init__(self, assignment: Assignment, journal: Journal, state: JobState, child: Child) -> None:
         self.assignment = assignment
         self.dataset_run_id = assignment.plan.dataset_run_id
         self.skipped = False  # a limit kept a planned trial from starting
         self._journal = journal
-        self._bench = bench
+        self._state = state
         self._child = child
-        self._privacy = Privacy(journal.run)
         self._running: dict[int, str] = {}  # case ids by entry, in a paced plan
         self._waiting: int | None = None
         self._judging: dict[Future[None], str] = {}
@@ -116,19 +115,19 @@ class Recorder:
 
     def finished(self, event: Finished) -> None:
         slot, index = self.assignment.targets[event.entry]
-        bench = self._bench
+        state = self._state
         masked = not slot.case.text_faithful
-        trial = graded_trial(event, index, slot.unmasked, masked, bench.policy, bench.prices)
-        verdicts = bench.judges.submit(slot.case, trial) if bench.policy.judges else None
-        line = TrialLine(
-            self.assignment.experiment, slot.case.id, self._privacy.trial(trial), self.assignment.rerun
+        trial = graded_trial(event, index, slot.unmasked, masked, state.policy, state.prices)
+        verdicts = state.judges.submit(slot.case, trial) if state.policy.judges else None
+        self._journal.append(
+            TrialLine(self.assignment.experiment, slot.case.id, trial, self.assignment.rerun)
         )
-        self._journal.append(line)
         self._write_back(trial, trial)
-        bench.limits.count(trial)
+        state.budget.charge_agent(trial)
         if verdicts:
             self._when_judged(verdicts, slot.case, trial)
-        shorten(trial)
+        else:
+            state.budget.finish_trial()
         self.dataset_run_id = self.dataset_run_id or event.dataset_run_id
         self._show_progress(trial)
         self._running.pop(event.entry, None)
@@ -136,8 +135,8 @@ class Recorder:
 
     def judge_stored(self) -> None:
         """Judge the trials that an earlier attempt recorded and did not live to see judged."""
-        run, judges = self._journal.run, self._bench.policy.judges
-        blind = [
+        run, judges = self._journal.run, self._state.policy.judges
+        unscorable = [
             name
             for name, judge in judges.items()
             if not run.case_text or (not run.step_text and reads_steps(name, judge))
@@ -145,16 +144,17 @@ class Recorder:
         for case in run.experiments[self.assignment.experiment].cases.values():
             for trial in case.trials:
                 if judges and not trial.failures and not any(s.source == "judge" for s in trial.scores):
-                    if blind:
-                        failure = Failure("judge", "Interrupted", "The text to judge was withheld.", blind[0])
+                    if unscorable:
+                        failure = Failure(
+                            "judge", "Interrupted", "The text to judge was withheld.", unscorable[0]
+                        )
                         self._add(case, trial, Grades(failures=[failure]))
                     else:
-                        self._when_judged(self._bench.judges.submit(case, trial), case, trial)
-                shorten(trial)
+                        self._when_judged(self._state.judges.submit(case, trial.loaded()), case, trial)
 
     def close(self) -> list[WriteBack]:
         """Wait for the judges, and give the scores that Langfuse has not seen."""
-        while wait(self._judging, timeout=0.2).not_done and not self._bench.limits.cancelled:
+        while wait(self._judging, timeout=0.2).not_done and not self._state.budget.cancelled:
             pass
         return self._write_backs
 
@@ -162,20 +162,24 @@ class Recorder:
         if (entry := self._waiting) is None:
             return
         case_id = self.assignment.targets[entry][0].case.id
-        limits = self._bench.limits
-        if limits.must_wait(len(self._running)):
+        budget = self._state.budget
+        self._judging = {future: case for future, case in self._judging.items() if not future.done()}
+        unpaid = set(self._judging)
+        while unpaid and budget.must_wait(len(self._running) + len(unpaid)):
+            unpaid = wait(unpaid, return_when=FIRST_COMPLETED).not_done
+        if budget.must_wait(len(self._running)):
             return
         if self.assignment.rerun:  # each re-run of a case depends on how its last one went
             if case_id in self._running.values():
                 return
             wait([future for future, judged in self._judging.items() if judged == case_id])
         self._waiting = None
-        self.skipped |= bool(limits.exhausted)
-        if limits.exhausted or not self.assignment.needs(case_id):
+        self.skipped |= bool(budget.exhausted)
+        if budget.exhausted or not self.assignment.needs(case_id):
             self._child.send(False)
             return
         self._running[entry] = case_id
-        _after(limits.take_turn(), lambda: self._child.send(True))
+        _after(budget.take_turn(), lambda: self._child.send(True))
 
     def _when_judged(self, verdicts: Future[Grades], case: Case, trial: Trial) -> None:
         recorded: Future[None] = Future()
@@ -184,18 +188,18 @@ class Recorder:
         def record(done: Future[Grades]) -> None:
             try:
                 if not done.cancelled():
-                    self._add(case, trial, self._bench.secrets.scrub(done.result()))
+                    self._add(case, trial, self._state.secrets.scrub(done.result()))
             finally:
                 recorded.set_result(None)
 
         verdicts.add_done_callback(record)
 
     def _add(self, case: Case, trial: Trial, grades: Grades) -> None:
-        stored = self._privacy.grades(grades)
         self._journal.append(
-            GradesLine(self.assignment.experiment, case.id, trial.index, stored, self.assignment.rerun)
+            GradesLine(self.assignment.experiment, case.id, trial.index, grades, self.assignment.rerun)
         )
-        self._bench.limits.spend(grades.judge_steps)
+        self._state.budget.charge_judges(grades.judge_steps)
+        self._state.budget.finish_trial()
         self._write_back(trial, grades)
 
     def _write_back(self, trial: Trial, graded: Trial | Grades) -> None:
@@ -215,7 +219,7 @@ class Recorder:
             self._child.show("".join(failure.traceback for failure in trial.failures))
         if time.monotonic() - self._shown_at >= PROGRESS_EVERY_S:
             self._shown_at = time.monotonic()
-            spent = self._bench.limits.spent_usd
+            spent = self._state.budget.known_usd
             self._child.show(
                 f"{self.assignment.experiment}: {self._done} of {len(self.assignment.targets)} done"
                 + (f", {self._failed} failed" if self._failed else "")

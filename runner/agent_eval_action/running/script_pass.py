@@ -6,44 +6,43 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.model import events as protocol
-from agent_eval_action.model.privacy import Privacy
+from agent_eval_action.model import events
 from agent_eval_action.model.run_file import ExperimentLine, GradesLine, Journal
 from agent_eval_action.model.runs import Experiment, Failure, Grades, Script
+from agent_eval_action.running.budget import CANCELLED
 from agent_eval_action.running.child import Child
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.plans import OtherRun, Planner
-from agent_eval_action.running.recorder import Bench, Recorder
+from agent_eval_action.running.recorder import JobState, Recorder
 
-CANCELLED = "The run was cancelled. Continue it with --resume."
 UNFAITHFUL = (
     "The script's own check reads an output or a score's text that was not stored faithfully (it was "
     "masked, withheld or not JSON). Base the check on numbers, or run in one piece."
 )
 HANG_GRACE_S = 3  # past the case time limit, for the harness to give up on the task by itself
 
-_decode = msgspec.json.Decoder(protocol.AnyEvent).decode
+_decode = msgspec.json.Decoder(events.AnyEvent).decode
 
 
 class ScriptPass:
     def __init__(
-        self, path: str, planner: Planner, launcher: Launcher, journal: Journal, bench: Bench
+        self, path: str, planner: Planner, launcher: Launcher, journal: Journal, state: JobState
     ) -> None:
         self._planner = planner
         self._launcher = launcher
         self._journal = journal
-        self._bench = bench
+        self._state = state
         self._script = Script(path, "python" if launcher.path(path).suffix == ".py" else "node")
         self._recorders: list[Recorder] = []
         self._returned = False  # from the latest `run_experiment`
         self._unfaithful = False
         self._tasks_started: dict[int, float] = {}
-        self._late_scores: list[protocol.LateScore] = []
+        self._late_scores: list[events.LateScore] = []
         self._started_at = time.monotonic()
 
     def run(self) -> Script:
         script = self._script
-        if self._bench.limits.cancelled:
+        if self._state.budget.cancelled:
             return replace(script, stopped=CANCELLED)
         try:
             self._converse()
@@ -57,16 +56,16 @@ class ScriptPass:
     def _converse(self) -> None:
         launcher, path = self._launcher, self._script.path
         child = Child(
-            launcher.command(path), launcher.cwd, launcher.variables(), self._bench.secrets, self._overdue
+            launcher.command(path), launcher.cwd, launcher.variables(), self._state.secrets, self._overdue
         )
         end = None
         try:
             child.send(launcher.job_for(path))
             # While the harness starts. Later, finished cases would wait in the pipe, where a kill loses them.
-            self._bench.prices.load()
+            self._state.prices.load()
             for line in child.events():
                 event = self._event(line)
-                if isinstance(event, protocol.ScriptFinished):
+                if isinstance(event, events.ScriptFinished):
                     end = event
                     break
                 self._handle(event, child)
@@ -83,58 +82,58 @@ class ScriptPass:
         if end.failure and not self._journal.run.case_text:
             child.show(end.failure.traceback)
 
-    def _event(self, line: bytes) -> protocol.AnyEvent:
+    def _event(self, line: bytes) -> events.AnyEvent:
         try:
-            event: protocol.AnyEvent = _decode(line)
+            event: events.AnyEvent = _decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
             raise UserError(f"The script handed the SDK a value that cannot be recorded: {error}.") from None
-        secrets = self._bench.secrets
-        if isinstance(event, protocol.Environment) or not secrets.appear_in(line):
+        secrets = self._state.secrets
+        if isinstance(event, events.Environment) or not secrets.appear_in(line):
             return event
         scrubbed = secrets.scrub(event)
-        if isinstance(event, protocol.Finished) and isinstance(scrubbed, protocol.Finished):
+        if isinstance(event, events.Finished) and isinstance(scrubbed, events.Finished):
             scrubbed.output_is_json &= scrubbed.output == event.output
         return scrubbed
 
-    def _handle(self, event: protocol.AnyEvent, child: Child) -> None:
+    def _handle(self, event: events.AnyEvent, child: Child) -> None:
         match event:
-            case protocol.Finished():
+            case events.Finished():
                 self._tasks_started.pop(event.entry, None)
                 self._recorders[-1].finished(event)
-            case protocol.Recorded():
+            case events.Recorded():
                 child.send(True)
-            case protocol.Ready():
+            case events.Ready():
                 self._recorders[-1].ready(event.entry)
-            case protocol.Started():
+            case events.Started():
                 self._tasks_started[event.entry] = time.monotonic()
-            case protocol.Returned():
+            case events.Returned():
                 self._tasks_started.pop(event.entry, None)
-            case protocol.Environment():
-                self._bench.secrets.add(event.variables)
+            case events.Environment():
+                self._state.secrets.add(event.variables)
                 self._script.sdk = event.sdk or self._script.sdk
-            case protocol.ExperimentStarted():
+            case events.ExperimentStarted():
                 self._start_experiment(event, child)
-            case protocol.ExperimentFinished():
+            case events.ExperimentFinished():
                 child.send(self._recorders[-1].close())
                 self._finish_experiment(event)
-            case protocol.LateScore():
+            case events.LateScore():
                 self._late_scores.append(event)
-            case protocol.Unfaithful():
+            case events.Unfaithful():
                 self._unfaithful = True
-            case protocol.Note():
+            case events.Note():
                 self._script.warnings.append(event.message)
 
-    def _start_experiment(self, event: protocol.ExperimentStarted, child: Child) -> None:
+    def _start_experiment(self, event: events.ExperimentStarted, child: Child) -> None:
         self._record_late_scores()
         assignment = self._planner.assign(event, self._script.path, len(self._recorders))
-        assignment.plan.paced |= self._bench.limits.paced
-        self._recorders.append(Recorder(assignment, self._journal, self._bench, child))
+        assignment.plan.paced |= self._state.budget.paced
+        self._recorders.append(Recorder(assignment, self._journal, self._state, child))
         self._returned = False
         child.send(assignment.plan)
         if self._measured():
             self._recorders[-1].judge_stored()
 
-    def _finish_experiment(self, event: protocol.ExperimentFinished) -> None:
+    def _finish_experiment(self, event: events.ExperimentFinished) -> None:
         self._returned = True
         if not (experiment := self._measured()):
             return
@@ -145,7 +144,9 @@ class ScriptPass:
             experiment_url=event.url or experiment.langfuse.experiment_url,
         )
         scores, failures = ([], []) if self._partial() else (event.scores, event.failures)
-        self._update(replace(experiment, langfuse=link, run_scores=scores, failures=failures))
+        self._journal.append(
+            ExperimentLine(replace(experiment, langfuse=link, run_scores=scores, failures=failures))
+        )
 
     def _record_late_scores(self) -> None:
         """Each goes to the trial whose trace it names, or else to the latest experiment."""
@@ -155,23 +156,20 @@ class ScriptPass:
         by_trace: dict[str | None, Grades] = {}
         for event in late:
             by_trace.setdefault(event.trace_id, Grades()).scores.append(replace(event.score, step=None))
-        privacy = Privacy(self._journal.run)
         for experiment in self._journal.run.experiments.values():
             for case in experiment.cases.values():
                 for trial in case.trials:
                     if trial.trace_id and (grades := by_trace.pop(trial.trace_id, None)):
-                        self._journal.append(
-                            GradesLine(experiment.name, case.id, trial.index, privacy.grades(grades))
-                        )
+                        self._journal.append(GradesLine(experiment.name, case.id, trial.index, grades))
         if by_trace and not self._partial():
             others = [score for grades in by_trace.values() for score in grades.scores]
-            self._update(replace(latest, run_scores=latest.run_scores + others))
+            self._journal.append(ExperimentLine(replace(latest, run_scores=latest.run_scores + others)))
 
-    def _conclude(self, end: protocol.ScriptFinished) -> None:
+    def _conclude(self, end: events.ScriptFinished) -> None:
         script = self._script
         if any(recorder.skipped for recorder in self._recorders):
-            script.stopped = self._bench.limits.exhausted
-        elif self._bench.limits.cancelled:
+            script.stopped = self._state.budget.exhausted
+        elif self._state.budget.cancelled:
             script.stopped = CANCELLED
         script.finished = script.stopped is None
         if self._partial() and self._returned:
@@ -190,14 +188,9 @@ class ScriptPass:
     def _partial(self) -> bool:
         return any(recorder.assignment.plan.partial or recorder.skipped for recorder in self._recorders)
 
-    def _update(self, experiment: Experiment) -> None:
-        self._journal.append(
-            ExperimentLine(Privacy(self._journal.run).experiment(replace(experiment, cases={})))
-        )
-
     def _overdue(self) -> str | None:
-        policy, now = self._bench.policy, time.monotonic()
-        if self._bench.limits.cancelled:
+        policy, now = self._state.policy, time.monotonic()
+        if self._state.budget.cancelled:
             return CANCELLED
         if policy.script_timeout_s and now - self._started_at > policy.script_timeout_s:
             return f"The script ran past `script_timeout_s` ({policy.script_timeout_s:g} s)."

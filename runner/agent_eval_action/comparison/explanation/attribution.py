@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import isclose
 from operator import attrgetter
+from typing import Literal
 
 from agent_eval_action.model.runs import Step, Trial
 from agent_eval_action.model.summary import Attribution, Share
-from agent_eval_action.reports import numbers
 
 OUTSIDE = "outside any step"
 NO_MODEL = "no model"
@@ -26,26 +26,39 @@ class Account:
 
 
 class Ledger:
-    """`metric` is `cost_usd`, `tokens` or `latency_s`. Every case weighs the same, whatever its trials."""
+    """Where one side's `cost_usd`, `tokens` or `latency_s` goes, as means over a number of cases."""
 
-    def __init__(self, metric: str, cases: list[list[Trial]]) -> None:
+    def __init__(self, metric: str, cases: int) -> None:
+        self.metric = metric
         self.total = 0.0
         self.accounts: dict[tuple[str, str], Account] = defaultdict(Account)
-        for trials in cases:
-            weight = 1 / (len(cases) * len(trials))
-            for trial in trials:
-                self.total += weight * getattr(trial, metric)
-                for step, amount, by_token_kind in _ENTRIES[metric](trial):
-                    account = self.accounts[step.name, step.model or NO_MODEL]
-                    account.calls += weight
-                    account.amount += weight * amount
-                    for kind, part in by_token_kind.items():
-                        account.by_token_kind[kind] += weight * part
-                    for kind, tokens in step.usage.items():
-                        account.tokens[kind] += weight * tokens
-        self.calls = sum(account.calls for account in self.accounts.values())
-        self.in_steps = sum(account.amount for account in self.accounts.values())
-        self.tokens = sum(sum(account.tokens.values()) for account in self.accounts.values())
+        self._cases = cases
+
+    def add(self, trials: list[Trial]) -> None:
+        """Add one case. Every case weighs the same, whatever its trials."""
+        weight = 1 / (self._cases * len(trials))
+        for trial in trials:
+            self.total += weight * getattr(trial, self.metric)
+            for step, amount, by_token_kind in _ENTRIES[self.metric](trial):
+                account = self.accounts[step.name, step.model or NO_MODEL]
+                account.calls += weight
+                account.amount += weight * amount
+                for kind, part in by_token_kind.items():
+                    account.by_token_kind[kind] += weight * part
+                for kind, tokens in step.usage.items():
+                    account.tokens[kind] += weight * tokens
+
+    @property
+    def calls(self) -> float:
+        return sum(account.calls for account in self.accounts.values())
+
+    @property
+    def in_steps(self) -> float:
+        return sum(account.amount for account in self.accounts.values())
+
+    @property
+    def tokens(self) -> float:
+        return sum(sum(account.tokens.values()) for account in self.accounts.values())
 
     def by_step(self, of: Callable[[Account], float] = lambda account: account.amount) -> dict[str, float]:
         return _sums((step, of(account)) for (step, _), account in self.accounts.items())
@@ -95,16 +108,27 @@ _ENTRIES = {"cost_usd": _costs, "tokens": _tokens, "latency_s": _times}
 
 MAX_PARTS = 12
 MAJOR_SHARE = 0.4  # a part smaller than this is not worth a sentence
-NOUNS = {"cost_usd": "cost", "tokens": "token use", "latency_s": "time"}
 
 _calls = attrgetter("calls")
 
 
-def attribute(metric: str, before: Ledger, after: Ledger) -> Attribution:
+@dataclass
+class UsageCause:
+    """The main part of a change in cost, tokens or time."""
+
+    kind: Literal["call_count", "model", "token_count", "step", "step_time"]
+    amount: float  # of the change in the mean of a case
+    name: str  # the step, or the model that is now used
+    before: float = 0.0  # this and `after`: calls a case, or tokens a call
+    after: float = 0.0
+    other: str = ""  # the kind of token, or the model that was used
+
+
+def attribute(before: Ledger, after: Ledger) -> Attribution:
     total = after.total - before.total
     more_calls = _from_call_count(before, after)
     each = after.in_steps - before.in_steps - more_calls
-    rising, falling = ("slower", "faster") if metric == "latency_s" else ("dearer", "cheaper")
+    rising, falling = ("slower", "faster") if after.metric == "latency_s" else ("dearer", "cheaper")
     causes = {
         "more calls" if more_calls >= 0 else "fewer calls": more_calls,
         f"{rising if each >= 0 else falling} calls": each,
@@ -119,13 +143,14 @@ def attribute(metric: str, before: Ledger, after: Ledger) -> Attribution:
     )
 
 
-def usage_finding(metric: str, before: Ledger, after: Ledger) -> str | None:
-    """One sentence on what drove the change: the number of calls, their size, or the model."""
+def usage_cause(before: Ledger, after: Ledger) -> UsageCause | None:
+    """What drove the change: the number of calls, their size, or the model."""
     total = after.total - before.total
     if not (total and before.in_steps and after.in_steps):
         return None
-    if metric == "latency_s":
-        found = _slower_step(before, after, total)
+    if after.metric == "latency_s":
+        by_step = _deltas(before.by_step(), after.by_step())
+        found = UsageCause("step_time", by_step[step := _largest(by_step, total)], step)
     else:
         more_calls = _from_call_count(before, after)
         # What the new tokens would have cost at the old price; the rest is the price itself.
@@ -133,17 +158,14 @@ def usage_finding(metric: str, before: Ledger, after: Ledger) -> str | None:
         price = after.in_steps - (before.in_steps + more_calls if at_old_price is None else at_old_price)
         size = after.in_steps - before.in_steps - more_calls - price
         if more_calls / total >= max(size / total, price / total):
-            found = more_calls, _call_count(before, after, total)
-        elif price / total > size / total and (switch := _model_switch(before, after, total)):
-            found = price, switch
+            old, new = before.by_step(_calls), after.by_step(_calls)
+            step = _largest(_deltas(old, new), total)
+            found = UsageCause("call_count", more_calls, step, old.get(step, 0), new.get(step, 0))
+        elif price / total > size / total and (switch := _model_switch(before, after, price)):
+            found = switch
         else:
             found = _larger_calls(before, after, total)
-    part, cause = found
-    if part / total < MAJOR_SHARE:
-        return None
-    share = "All" if part / total > 0.995 else numbers.percent(part / total)
-    whole = f"added {NOUNS[metric]}" if total > 0 else f"saving in {NOUNS[metric]}"
-    return f"{share} of the {whole} {cause}."
+    return found if found.amount / total >= MAJOR_SHARE else None
 
 
 def _from_call_count(before: Ledger, after: Ledger) -> float:
@@ -153,16 +175,7 @@ def _from_call_count(before: Ledger, after: Ledger) -> float:
     return (after.calls - before.calls) * before.in_steps / before.calls
 
 
-def _call_count(before: Ledger, after: Ledger, total: float) -> str:
-    old, new = before.by_step(_calls), after.by_step(_calls)
-    step = _largest(_deltas(old, new), total)
-    return (
-        f"comes from {'more' if total > 0 else 'fewer'} model calls: `{step}` runs "
-        f"{numbers.number(new.get(step, 0))} times a case, {_from(total)} {numbers.number(old.get(step, 0))}"
-    )
-
-
-def _model_switch(before: Ledger, after: Ledger, total: float) -> str | None:
+def _model_switch(before: Ledger, after: Ledger, amount: float) -> UsageCause | None:
     old, new = (
         {m: calls / side.calls for m, calls in side.by_model(_calls).items()} for side in (before, after)
     )
@@ -170,16 +183,16 @@ def _model_switch(before: Ledger, after: Ledger, total: float) -> str | None:
     arrived, left = _largest(moved, 1), _largest(moved, -1)
     if NO_MODEL in (arrived, left) or (moved[arrived] < 0.1 and arrived in old):
         return None
-    return f"comes from a {'dearer' if total > 0 else 'cheaper'} model: `{arrived}` in place of `{left}`"
+    return UsageCause("model", amount, arrived, other=left)
 
 
-def _larger_calls(before: Ledger, after: Ledger, total: float) -> tuple[float, str]:
+def _larger_calls(before: Ledger, after: Ledger, total: float) -> UsageCause:
     by_step = _deltas(before.by_step(), after.by_step())
     step = _largest(by_step, total)
     old, new = ([a for (name, _), a in side.accounts.items() if name == step] for side in (before, after))
     kinds = sorted({kind for account in old + new for kind in account.tokens})
     if not (old and new and kinds):
-        return by_step[step], f"is in `{step}`"
+        return UsageCause("step", by_step[step], step)
 
     def change(column: str, kind: str) -> float:
         was, now = (sum(getattr(account, column).get(kind, 0.0) for account in side) for side in (old, new))
@@ -188,27 +201,10 @@ def _larger_calls(before: Ledger, after: Ledger, total: float) -> tuple[float, s
     # A cost that the span reported as one figure has no token kinds; its tokens still do.
     itemised = {kind: change("by_token_kind", kind) for kind in kinds}
     kind = _largest(itemised if any(itemised.values()) else {k: change("tokens", k) for k in kinds}, total)
-    was, now = (
-        numbers.value("tokens", sum(a.tokens.get(kind, 0) for a in side) / sum(map(_calls, side)))
-        for side in (old, new)
-    )
-    if was == now:
-        return by_step[step], f"is in `{step}`"
-    prompt = f", a {'longer' if total > 0 else 'shorter'} prompt" if kind == "input" else ""
-    label = kind if kind in ("input", "output", "reasoning") else f"`{kind}`"
-    return itemised[kind] or by_step[
-        step
-    ], f"is {label} tokens in `{step}`{prompt}: {now} a call, {_from(total)} {was}"
-
-
-def _slower_step(before: Ledger, after: Ledger, total: float) -> tuple[float, str]:
-    by_step = _deltas(before.by_step(), after.by_step())
-    step = _largest(by_step, total)
-    return by_step[step], f"is in `{step}` ({numbers.delta('latency_s', by_step[step])} a case)"
-
-
-def _from(change: float) -> str:
-    return "up from" if change > 0 else "down from"
+    was, now = (sum(a.tokens.get(kind, 0) for a in side) / sum(map(_calls, side)) for side in (old, new))
+    if round(was) == round(now):
+        return UsageCause("step", by_step[step], step)
+    return UsageCause("token_count", itemised[kind] or by_step[step], step, was, now, kind)
 
 
 def _deltas(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:

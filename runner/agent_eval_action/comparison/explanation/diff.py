@@ -1,7 +1,7 @@
 """An aligned diff of the calls in two trajectories."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -14,17 +14,17 @@ from agent_eval_action.text import shortened
 DETAIL_CHARACTERS = 160
 ABSENT = "absent"
 
-Pair = tuple[Step | None, Step | None]
+StepPair = tuple[Step | None, Step | None]
 _name = attrgetter("name")
 _name_and_arguments = attrgetter("name", "arguments_digest")
 
 
-def calls_in(steps: list[Step]) -> list[Step]:
+def calls_in(steps: Iterable[Step]) -> list[Step]:
     """The steps that act on the world: tools and retrievers."""
     return [step for step in steps if step.kind in ("tool", "retriever")]
 
 
-def diff_steps(before: list[Step], after: list[Step]) -> list[Edit]:
+def diff_steps(before: Iterable[Step], after: Iterable[Step]) -> list[Edit]:
     """One edit a call, in order. The trajectories part at the first edit that is not "same"."""
     pairs = list(_align(calls_in(before), calls_in(after), [_name_and_arguments, _name]))
     origins = _moves(pairs)
@@ -64,7 +64,9 @@ def changed_arguments(old: Step, new: Step) -> dict[str, tuple[str, str]]:
     }
 
 
-def _align(before: list[Step], after: list[Step], keys: list[Callable[[Step], Hashable]]) -> Iterator[Pair]:
+def _align(
+    before: list[Step], after: list[Step], keys: list[Callable[[Step], Hashable]]
+) -> Iterator[StepPair]:
     """Match on the first key, then on the next between those matches, so that equal calls pair first."""
     if not (keys and before and after):
         yield from ((step, None) for step in before)
@@ -83,7 +85,7 @@ def _align(before: list[Step], after: list[Step], keys: list[Callable[[Step], Ha
         yield from zip(before[old:old_end], after[new:new_end], strict=True)
 
 
-def _moves(pairs: list[Pair]) -> dict[int, Step]:
+def _moves(pairs: list[StepPair]) -> dict[int, Step]:
     """For each position whose call only moved there, the baseline's call."""
     origins: dict[int, Step] = {}
     left = [old for old, new in pairs if old and not new]

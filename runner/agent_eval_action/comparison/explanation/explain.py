@@ -1,114 +1,123 @@
-"""Why a run differs from its baseline."""
+"""Why a run differs from its baseline. It reads each case's steps once."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from agent_eval_action.comparison.explanation.attribution import Ledger, attribute, usage_finding
-from agent_eval_action.comparison.explanation.patterns import Pairs, behaviour_findings
-from agent_eval_action.model.runs import USAGE_METRICS, Dataset, Experiment, Run, Trial, as_text
-from agent_eval_action.model.summary import Explanation, Metric
-from agent_eval_action.text import listed
+from agent_eval_action.comparison.explanation.attribution import Ledger, UsageCause, attribute, usage_cause
+from agent_eval_action.comparison.explanation.patterns import Pattern, PatternSearch
+from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Run, Trial, as_text
+from agent_eval_action.model.summary import Attribution, Metric
 
 # Identical agents differ this much in time from one job to the next, so less is not worth a remark.
 MIN_LATENCY_SHIFT = 0.25
 MIN_LATENCY_SHIFT_S = 0.05
 MIN_SPEND_SHIFT = 0.05  # on a steady agent, one more token is beyond noise
+VALUE_CHARACTERS = 60
+
+Facts = dict[str, set[str]]  # such as the models that a side used
+
+
+@dataclass
+class Causes:
+    patterns: list[Pattern] = field(default_factory=list)
+    usage: dict[str, UsageCause] = field(default_factory=dict)  # by metric, for those that moved
+    attributions: dict[str, Attribution] = field(default_factory=dict)  # by metric
+    differences: dict[str, tuple[set[str], set[str]]] = field(default_factory=dict)  # before and after
+    graders_changed: bool = False
 
 
 def explain(
-    run: Run,
-    experiment: Experiment,
-    baseline: Run | None,
-    earlier: Experiment | None,
-    *,
-    shared: list[str],
-    regressed: list[str],
-    metrics: dict[str, Metric],
-) -> Explanation:
-    """`shared` and `regressed` are case ids. `metrics` say which changes are beyond noise."""
-    if not (baseline and earlier):
-        return Explanation()
-    explanation = Explanation(differences=differences(run, experiment, baseline, earlier))
-    cases = [experiment.cases[case] for case in shared]
-    # A crashed trial's steps end early, which would read as dropped calls.
-    pairs = _keep(
-        {case.id: (earlier.cases[case.id].trials, case.trials) for case in cases},
-        lambda trial: not (trial.crashed or trial.steps_missing),
+    candidate: Run, baseline: Run, pair: Pair, regressed: list[str], metrics: dict[str, Metric]
+) -> Causes:
+    """`metrics` say which changes are beyond noise."""
+    assert pair.baseline
+    # An unpinned dataset's version is the time of reading, so it matters only where the cases differ.
+    versioned = bool(pair.added or pair.removed or pair.edited)
+    facts = _facts(baseline, pair.baseline, versioned), _facts(candidate, pair.candidate, versioned)
+    search, ledgers, shared = PatternSearch(regressed), _ledgers(pair), set(pair.shared)
+    has_steps = False  # an approved baseline has scores only
+    for key in pair.after.cases | pair.before.cases:
+        sides = [
+            _read(table.cases.get(key), own)
+            for table, own in zip((pair.before, pair.after), facts, strict=True)
+        ]
+        if key in shared and all(sides):
+            has_steps = has_steps or any(trial.steps for trial in sides[0])
+            search.add(pair.after.cases[key], *sides)
+            for name, both in ledgers.items():
+                if all(known := [_knowing(name, trials) for trials in sides]):
+                    both[0].add(known[0])
+                    both[1].add(known[1])
+    causes = Causes(
+        graders_changed=bool(baseline.graders and candidate.graders not in ("", baseline.graders))
     )
-    # An approved baseline has scores only.
-    if not any(trial.steps for before, _ in pairs.values() for trial in before):
-        return explanation
-    explanation.findings = behaviour_findings(pairs, set(regressed), {case.id: case.input for case in cases})
-    ledgers = {name: found for name in ("cost_usd", "latency_s") if (found := _ledgers(name, pairs))}
-    explanation.cost, explanation.latency = (
-        attribute(name, *ledgers[name]) if name in ledgers else None for name in ("cost_usd", "latency_s")
-    )
-    if "cost_usd" not in ledgers and (tokens := _ledgers("tokens", pairs)):
-        ledgers["tokens"] = tokens
-    for name in USAGE_METRICS:
-        if name in ledgers and _moved(name, metrics.get(name), *ledgers[name]):
-            explanation.findings += filter(None, [usage_finding(name, *ledgers[name])])
-    return explanation
-
-
-def _keep(pairs: Pairs, usable: Callable[[Trial], bool]) -> Pairs:
-    """The usable trials, of the cases that have some on both sides."""
-    kept = {
-        case: ([*filter(usable, before)], [*filter(usable, after)]) for case, (before, after) in pairs.items()
+    # A fact that either side did not record is left out.
+    causes.differences = {
+        s: (was, now) for s, now in facts[1].items() if now and (was := facts[0][s]) and was != now
     }
-    return {case: sides for case, sides in kept.items() if all(sides)}
+    if has_steps:
+        causes.patterns = search.patterns()
+        for name, both in ledgers.items():
+            causes.attributions[name] = attribute(*both)
+            if _moved(metrics.get(name), *both) and (cause := usage_cause(*both)):
+                causes.usage[name] = cause
+    return causes
 
 
-def _ledgers(metric: str, pairs: Pairs) -> tuple[Ledger, Ledger] | None:
-    known = _keep(pairs, lambda trial: getattr(trial, metric) is not None).values()
-    if not known:
-        return None
-    return Ledger(metric, [before for before, _ in known]), Ledger(metric, [after for _, after in known])
+def _read(case: Case | None, facts: Facts) -> list[Trial]:
+    """The case's usable trials with their steps. Notes which models and prompts any trial used."""
+    trials = [trial.loaded() for trial in case.trials] if case else []
+    for trial in trials:
+        facts["Models"].update(step.model for step in trial.steps if step.model)
+        facts["Prompts"].update(step.prompt for step in trial.steps if step.prompt)
+        facts["Judge models"].update(step.model for step in trial.judge_steps if step.model)
+    return list(_usable(trials))
 
 
-def _moved(name: str, metric: Metric | None, before: Ledger, after: Ledger) -> bool:
+def _usable(trials: list[Trial]) -> Iterator[Trial]:
+    """A crashed trial's steps end early, which would read as dropped calls."""
+    return (trial for trial in trials if not (trial.steps_missing or trial.crashed))
+
+
+def _knowing(metric: str, trials: list[Trial]) -> list[Trial]:
+    return [trial for trial in _usable(trials) if getattr(trial, metric) is not None]
+
+
+def _ledgers(pair: Pair) -> dict[str, tuple[Ledger, Ledger]]:
+    """Empty ones for each usage metric that some case has on both sides. Tokens stand in for a cost."""
+    ledgers = {}
+    for name in USAGE_METRICS:
+        if name != "tokens" or "cost_usd" not in ledgers:
+            sides = ((pair.before.cases[key], pair.after.cases[key]) for key in pair.shared)
+            if cases := sum(
+                bool(_knowing(name, old.trials) and _knowing(name, new.trials)) for old, new in sides
+            ):
+                ledgers[name] = Ledger(name, cases), Ledger(name, cases)
+    return ledgers
+
+
+def _moved(metric: Metric | None, before: Ledger, after: Ledger) -> bool:
     if metric is None or metric.verdict not in ("worse", "better", "changed"):
         return False
     shift = abs(after.total - before.total)
-    if name == "latency_s":
+    if after.metric == "latency_s":
         return shift >= max(MIN_LATENCY_SHIFT * before.total, MIN_LATENCY_SHIFT_S)
     return shift >= MIN_SPEND_SHIFT * before.total
 
 
-VALUE_CHARACTERS = 60
-
-
-def differences(run: Run, experiment: Experiment, baseline: Run, earlier: Experiment) -> list[str]:
-    # An unpinned dataset's version is the time of reading, so it matters only where the cases differ.
-    old, new = ({key: case.digest for key, case in one.cases.items()} for one in (earlier, experiment))
-    before, after = _facts(baseline, earlier, old != new), _facts(run, experiment, old != new)
-    found = [
-        f"{subject}: {listed(sorted(before[subject]))} → {listed(sorted(now))}."
-        for subject, now in after.items()
-        if now and before.get(subject) and before[subject] != now
-    ]
-    if baseline.graders and run.graders and baseline.graders != run.graders:
-        found.append("The policy's checks or judges changed.")
-    return found
-
-
-def _facts(run: Run, experiment: Experiment, versioned: bool) -> dict[str, set[str]]:
-    trials = [trial for case in experiment.cases.values() for trial in case.trials]
-    steps = [step for trial in trials for step in trial.steps]
-    script = run.scripts.get(experiment.script)
-    dataset = experiment.dataset or run.dataset
-    facts = {
-        "Models": {step.model for step in steps if step.model},
-        "Prompts": {step.prompt for step in steps if step.prompt},
-        "Dataset": {_dataset(dataset, versioned)} if dataset else set(),
-        "Judge models": {step.model for trial in trials for step in trial.judge_steps if step.model},
-        "Langfuse SDK": {script.sdk} if script and script.sdk else set(),
-    }
+def _facts(run: Run, experiment: Experiment, versioned: bool) -> Facts:
+    facts: Facts = defaultdict(set, {"Models": set(), "Prompts": set()})
+    if dataset := experiment.dataset or run.dataset:
+        facts["Dataset"] = {
+            f"{dataset.name}@{dataset.version}" if versioned and dataset.version else dataset.name
+        }
+    facts["Judge models"] = set()
+    if (script := run.scripts.get(experiment.script)) and script.sdk:
+        facts["Langfuse SDK"] = {script.sdk}
     for key, value in experiment.metadata.items():
         # The `langfuse.` keys name the commit and the job, which always differ.
-        if not key.startswith("langfuse.") and len(text := as_text(value)) <= VALUE_CHARACTERS:
-            facts[f"Metadata `{key}`"] = {text} if text else set()
+        if not key.startswith("langfuse.") and 0 < len(text := as_text(value)) <= VALUE_CHARACTERS:
+            facts[f"Metadata `{key}`"] = {text}
     return facts
-
-
-def _dataset(dataset: Dataset, versioned: bool) -> str:
-    return f"{dataset.name}@{dataset.version}" if versioned and dataset.version else dataset.name

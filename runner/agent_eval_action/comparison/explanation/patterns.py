@@ -1,50 +1,40 @@
 """Changes in behaviour that many cases share, where that is more than chance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from agent_eval_action.comparison.explanation.diff import ABSENT, calls_in, changed_arguments
 from agent_eval_action.comparison.statistics import chance
-from agent_eval_action.model.runs import Step, Trial, as_text
+from agent_eval_action.model.runs import Case, Step, Trial, as_text
 
 # Where two changes start at the same call, the earlier kind is the likelier cause of the later.
-PHRASES = {
-    "dropped": "no longer call `{tool}`",
-    "omitted": "call `{tool}` without its `{other}` argument",
-    "set": "call `{tool}` with the argument `{other}`",
-    "arguments": "call `{tool}` with other arguments",
-    "ungrounded": "no longer take the `{other}` argument of `{tool}` from the input",
-    "repeated": "now repeat the same call to `{tool}`",
-    "failed": "now get an error from `{tool}`",
-    "added": "now call `{tool}`",
-    "reordered": "now call `{tool}` before `{other}`",
-    "more": "call `{tool}` more often",
-    "fewer": "call `{tool}` less often",
+ChangeKind = Literal[
+    "dropped", "omitted", "set", "argument", "arguments", "ungrounded", "repeated", "failed", "added",
+    "reordered", "more", "fewer",
     # Whichever the tool, for a weaker model that goes wrong everywhere.
-    "no_calls": "no longer call any tool",
-    "any_repeated": "now repeat a tool call",
-    "any_failed": "now get an error from a tool",
-}
+    "no_calls", "any_repeated", "any_failed",
+]  # fmt: skip
 ARGUMENT_KINDS = ("omitted", "set", "arguments", "ungrounded")
 VALUE_CHARACTERS = 40
 
 
-class Change(NamedTuple):
-    kind: str  # a key of PHRASES
+class CallChange(NamedTuple):
+    kind: ChangeKind
     tool: str = ""
-    other: str = ""
+    other: str = ""  # an argument, or a second tool
 
 
-def changes_between(before: list[Trial], after: list[Trial], asked: object) -> dict[Change, int]:
+def changes_between(before: list[Trial], after: list[Trial], asked: object) -> dict[CallChange, int]:
     """Each change seen in at least half of the paired trials, with the call at which it starts.
 
     `asked` is the case's input. Both sides give the same number of trials, so that swapping them
     shows what chance alone does.
     """
-    starts: dict[Change, list[int]] = defaultdict(list)
+    starts: dict[CallChange, list[int]] = defaultdict(list)
     for old, new in zip(before, after, strict=False):
         for change, start in _changes(calls_in(old.steps), calls_in(new.steps), asked).items():
             starts[change].append(start)
@@ -52,37 +42,37 @@ def changes_between(before: list[Trial], after: list[Trial], asked: object) -> d
     return {change: min(found) for change, found in starts.items() if 2 * len(found) >= pairs}
 
 
-def _changes(before: list[Step], after: list[Step], asked: object) -> dict[Change, int]:
+def _changes(before: list[Step], after: list[Step], asked: object) -> dict[CallChange, int]:
     if _outline(before) == _outline(after):
         return {}
     old, new = _positions(before), _positions(after)
-    found = {Change("dropped", tool): places[0] for tool, places in old.items() if tool not in new}
+    found = {CallChange("dropped", tool): places[0] for tool, places in old.items() if tool not in new}
     for tool, places in new.items():
         was, now = [before[place] for place in old.get(tool, [])], [after[place] for place in places]
         if _outline(was) == _outline(now):
             continue
         kinds = _kinds(was, now)
-        changes = [Change(kind, tool) for kind in kinds]
+        changes = [CallChange(kind, tool) for kind in kinds]
         if "arguments" in kinds:
             changes += [c for calls in zip(was, now, strict=False) for c in _argument_changes(*calls, asked)]
         found |= dict.fromkeys(changes, places[0])
     for first, second in pairwise(tool for tool in new if tool in old):
         if old[first][0] > old[second][0]:
-            found[Change("reordered", first, second)] = new[first][0]
-    broad = {
+            found[CallChange("reordered", first, second)] = new[first][0]
+    broad: dict[ChangeKind, bool] = {
         "no_calls": not after,
         "any_repeated": _repeats(after) > _repeats(before),
         "any_failed": _newly_fails(before, after),
     }
     # They start last, so that a change that names its tool is preferred.
-    return found | {Change(kind): len(before) + len(after) for kind, held in broad.items() if held}
+    return found | {CallChange(kind): len(before) + len(after) for kind, held in broad.items() if held}
 
 
-def _kinds(old: list[Step], new: list[Step]) -> list[str]:
+def _kinds(old: list[Step], new: list[Step]) -> list[ChangeKind]:
     """How the calls of one tool changed."""
     old_arguments, new_arguments = _arguments(old), _arguments(new)
     repeats = _repeats(new) - _repeats(old)
-    holds = {
+    holds: dict[ChangeKind, object] = {
         "added": not old,
         "arguments": old_arguments - new_arguments and new_arguments - old_arguments,
         "repeated": repeats > 0,
@@ -93,17 +83,17 @@ def _kinds(old: list[Step], new: list[Step]) -> list[str]:
     return [kind for kind, held in holds.items() if held]
 
 
-def _argument_changes(old: Step, new: Step, asked: object) -> Iterator[Change]:
+def _argument_changes(old: Step, new: Step, asked: object) -> Iterator[CallChange]:
     """Unlike "other arguments" these have a reverse, so they can stand out even if every case has them."""
     for name, (was, now) in changed_arguments(old, new).items():
         if now == ABSENT:
-            yield Change("omitted", new.name, name)
+            yield CallChange("omitted", new.name, name)
             continue
         if len(now) <= VALUE_CHARACTERS:
-            yield Change("set", new.name, f"{name}: {now}")
+            yield CallChange("set", new.name, f"{name}: {now}")
         text = as_text(asked)
         if was != ABSENT and was.strip('"') in text and now.strip('"') not in text:
-            yield Change("ungrounded", new.name, name)
+            yield CallChange("ungrounded", new.name, name)
 
 
 def _outline(calls: list[Step]) -> list[tuple[str, str | None, bool]]:
@@ -134,40 +124,116 @@ def _positions(calls: list[Step]) -> dict[str, list[int]]:
 FALSE_CLAIM_RATE = 0.05  # for all the patterns of a comparison together
 MAX_FINDINGS = 3
 NEARLY_ALL = 0.8
-SAMPLED_CASES = 50
 
-Pairs = dict[str, tuple[list[Trial], list[Trial]]]  # by case id: the baseline's trials and the candidate's
-Patterns = dict[Change, dict[str, int]]  # the cases with each change, and the call at which it starts
+Sightings = dict[CallChange, dict[str, int]]  # the cases with each change, and the call at which it starts
 
 
-def behaviour_findings(pairs: Pairs, regressed: set[str], inputs: dict[str, object]) -> list[str]:
-    """Sentences on the regressed cases first, then on changes across the suite."""
-    regressed = regressed & pairs.keys()
-    patterns = _beyond_chance(pairs, regressed, inputs)
-    others = len(pairs) - len(regressed)
-    # A pattern speaks of the regressed cases only if it is at least as common there as elsewhere.
-    telling = {
-        change: inside
-        for change, cases in patterns.items()
-        if len(inside := {case: start for case, start in cases.items() if case in regressed}) > 1
-        and len(inside) * others >= (len(cases) - len(inside)) * len(regressed)
-    }
-    adjective = "newly failing" if all(_flipped(*pairs[case]) for case in regressed) else "worsened"
-    findings: list[str] = []
-    explained: set[str] = set()
-    for about_regressed, choices in ((True, telling), (False, patterns)):
-        while len(findings) < MAX_FINDINGS and (change := _likeliest_cause(choices, explained)):
-            cases = choices[change]
-            phrase = _phrase(change, cases, pairs)
-            if about_regressed:
-                elsewhere = len(patterns[change]) - len(cases)
-                beside = f" ({elsewhere:,} of the other {others:,})" if others else ""
-                sentence = f"{_some(len(cases), len(regressed))} {adjective} cases {phrase}{beside}."
-            else:
-                sentence = f"{_some(len(cases), len(pairs))} cases {phrase}."
-            findings.append(sentence + _companion(change, cases, patterns, pairs))
-            explained.update(patterns[change])
-    return findings
+@dataclass
+class Pattern:
+    """A change that `cases` of `among` cases share."""
+
+    change: CallChange
+    cases: int
+    among: int
+    group: Literal["all", "newly_failing", "worsened"] = "all"
+    elsewhere: int = 0  # how many of the `others`, outside that group, have it too
+    others: int = 0
+    companion: "Pattern | None" = None  # the next thing that goes differently in the same cases
+
+
+class PatternSearch:
+    """Takes the cases one at a time, so that their steps need not all be in memory."""
+
+    def __init__(self, regressed: Collection[str]) -> None:
+        self._all_regressed = set(regressed)
+        self._regressed: set[str] = set()
+        self._flipped = True
+        self._cases = 0
+        self._seen: Sightings = defaultdict(dict)
+        self._reverse: Counter[CallChange] = Counter()
+        self._arguments: dict[tuple[str, str], list[str]] = {}  # those that differ, by case and tool
+
+    def add(self, case: Case, before: list[Trial], after: list[Trial]) -> None:
+        self._cases += 1
+        if case.id in self._all_regressed:
+            self._regressed.add(case.id)
+            self._flipped &= _flipped(before, after)
+        if all(
+            _outline(calls_in(a.steps)) == _outline(calls_in(b.steps))
+            for a, b in zip(before, after, strict=False)
+        ):
+            return
+        self._reverse.update(changes_between(after, before, case.input).keys())
+        for change, start in changes_between(before, after, case.input).items():
+            self._seen[change][case.id] = start
+            if change.kind == "arguments":
+                old, new = (
+                    [s for s in calls_in(side[0].steps) if s.name == change.tool] for side in (before, after)
+                )
+                names = {name for calls in zip(old, new, strict=False) for name in changed_arguments(*calls)}
+                self._arguments[case.id, change.tool] = sorted(names)
+
+    def patterns(self) -> list[Pattern]:
+        """Those of the regressed cases first, then those across the suite."""
+        real, regressed = self._beyond_chance(), self._regressed
+        others = self._cases - len(regressed)
+        # A pattern speaks of the regressed cases only if it is at least as common there as elsewhere.
+        telling = {
+            change: inside
+            for change, cases in real.items()
+            if len(inside := {case: start for case, start in cases.items() if case in regressed}) > 1
+            and len(inside) * others >= (len(cases) - len(inside)) * len(regressed)
+        }
+        found: list[Pattern] = []
+        explained: set[str] = set()
+        for choices in (telling, real):
+            while len(found) < MAX_FINDINGS and (change := _likeliest_cause(choices, explained)):
+                cases = choices[change]
+                pattern = Pattern(self._named(change, cases), len(cases), self._cases)
+                if choices is telling:
+                    pattern.group = "newly_failing" if self._flipped else "worsened"
+                    pattern.among, pattern.others = len(regressed), others
+                    pattern.elsewhere = len(real[change]) - len(cases)
+                pattern.companion = self._companion(change, cases, real)
+                found.append(pattern)
+                explained.update(real[change])
+        return found
+
+    def _beyond_chance(self) -> Sightings:
+        """Changes that gather in the regressed cases, or that happen far more often than their reverse."""
+        candidates = {change: cases for change, cases in self._seen.items() if len(cases) > 1}
+        tests = len(candidates) * (2 if self._regressed else 1)
+
+        def p_value(change: CallChange, cases: dict[str, int]) -> float:
+            hits = sum(case in self._regressed for case in cases)
+            return min(
+                chance.concentration(hits, len(self._regressed), len(cases), self._cases) if hits > 1 else 1,
+                chance.imbalance(len(cases), self._reverse[change]),
+            )
+
+        return {c: cases for c, cases in candidates.items() if p_value(c, cases) * tests <= FALSE_CLAIM_RATE}
+
+    def _companion(self, leader: CallChange, cases: dict[str, int], real: Sightings) -> Pattern | None:
+        shared = {
+            change: both
+            for change, its_cases in real.items()
+            if change != leader
+            and change.tool
+            and not (change.tool == leader.tool and {change.kind, leader.kind} <= set(ARGUMENT_KINDS))
+            and len(both := {case: its_cases[case] for case in cases if case in its_cases})
+            >= NEARLY_ALL * len(cases)
+        }
+        change = min(shared, key=lambda change: _order(change, shared[change]), default=None)
+        return change and Pattern(self._named(change, shared[change]), len(shared[change]), len(cases))
+
+    def _named(self, change: CallChange, cases: Collection[str]) -> CallChange:
+        """Name the argument that differs in nearly all of these cases, if the text of the calls was kept."""
+        if change.kind == "arguments":
+            names = Counter(name for case in cases for name in self._arguments[case, change.tool])
+            for name, times in names.most_common(1):
+                if times >= NEARLY_ALL * len(cases):
+                    return CallChange("argument", change.tool, name)
+        return change
 
 
 def _flipped(before: list[Trial], after: list[Trial]) -> bool:
@@ -176,32 +242,7 @@ def _flipped(before: list[Trial], after: list[Trial]) -> bool:
     return any((name, 1 - value) in new for name, value in old if value in (0, 1))
 
 
-def _beyond_chance(pairs: Pairs, regressed: set[str], inputs: dict[str, object]) -> Patterns:
-    """Changes that gather in the regressed cases, or that happen far more often than their reverse."""
-    seen: Patterns = defaultdict(dict)
-    reverse: Counter[Change] = Counter()
-    for case, (before, after) in pairs.items():
-        for change, start in changes_between(before, after, inputs[case]).items():
-            seen[change][case] = start
-        reverse.update(changes_between(after, before, inputs[case]).keys())
-    candidates = {change: cases for change, cases in seen.items() if len(cases) > 1}
-    tests = len(candidates) * (2 if regressed else 1)
-
-    def p_value(change: Change, cases: dict[str, int]) -> float:
-        hits = sum(case in regressed for case in cases)
-        return min(
-            chance.concentration(hits, len(regressed), len(cases), len(pairs)) if hits > 1 else 1,
-            chance.imbalance(len(cases), reverse[change]),
-        )
-
-    return {
-        change: cases
-        for change, cases in candidates.items()
-        if p_value(change, cases) * tests <= FALSE_CLAIM_RATE
-    }
-
-
-def _likeliest_cause(patterns: Patterns, explained: set[str]) -> Change | None:
+def _likeliest_cause(patterns: Sightings, explained: set[str]) -> CallChange | None:
     """Of the changes that cover the most unexplained cases, the one that comes first in the trajectory."""
     fresh = {change: len(cases.keys() - explained) for change, cases in patterns.items()}
     fresh = {change: size for change, size in fresh.items() if 2 * size > len(patterns[change])}
@@ -213,47 +254,5 @@ def _likeliest_cause(patterns: Patterns, explained: set[str]) -> Change | None:
     )
 
 
-def _order(change: Change, cases: dict[str, int]) -> tuple[float, int, Change]:
-    return fmean(cases.values()), list(PHRASES).index(change.kind), change
-
-
-def _companion(leader: Change, cases: dict[str, int], patterns: Patterns, pairs: Pairs) -> str:
-    """The next thing that goes differently in the same cases, such as the tool used in place of another."""
-    shared = {
-        change: both
-        for change, its_cases in patterns.items()
-        if change != leader
-        and change.tool
-        and not (change.tool == leader.tool and {change.kind, leader.kind} <= set(ARGUMENT_KINDS))
-        and len(both := {case: its_cases[case] for case in cases if case in its_cases})
-        >= NEARLY_ALL * len(cases)
-    }
-    if not shared:
-        return ""
-    change = min(shared, key=lambda change: _order(change, shared[change]))
-    who = "They" if len(shared[change]) == len(cases) else f"{len(shared[change]):,} of them"
-    return f" {who} also {_phrase(change, shared[change], pairs).removeprefix('now ')}."
-
-
-def _some(part: int, whole: int) -> str:
-    if part == whole:
-        return "Both" if whole == 2 else f"All {whole:,}"
-    return f"{part:,} of the {whole:,}"
-
-
-def _phrase(change: Change, cases: dict[str, int], pairs: Pairs) -> str:
-    if change.kind == "arguments" and (name := _usual_argument(change.tool, list(cases), pairs)):
-        return f"call `{change.tool}` with a different `{name}` argument"
-    return PHRASES[change.kind].format(tool=change.tool, other=change.other)
-
-
-def _usual_argument(tool: str, cases: list[str], pairs: Pairs) -> str | None:
-    """The argument that differs in nearly all of these cases, if the text of the calls was kept."""
-    names: Counter[str] = Counter()
-    sample = cases[:SAMPLED_CASES]
-    for case in sample:
-        before, after = ([s for s in calls_in(side[0].steps) if s.name == tool] for side in pairs[case])
-        names.update(
-            sorted({name for calls in zip(before, after, strict=False) for name in changed_arguments(*calls)})
-        )
-    return next((name for name, times in names.most_common(1) if times >= NEARLY_ALL * len(sample)), None)
+def _order(change: CallChange, cases: dict[str, int]) -> tuple[float, int, CallChange]:
+    return fmean(cases.values()), get_args(ChangeKind).index(change.kind), change

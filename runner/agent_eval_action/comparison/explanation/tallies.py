@@ -1,13 +1,14 @@
-"""Scores broken down by a field of the cases' metadata."""
+"""Figures that gate nothing: label shares, pass^k, flakiness, spend, and scores by group."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import comb, fsum
 
 from agent_eval_action.comparison.pairing import Pair, mean
+from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import Case, Experiment, as_text
-from agent_eval_action.model.summary import Direction, Group, Metric, Shares
+from agent_eval_action.model.summary import Group, Metric, Shares
 
 
 def categories(pair: Pair) -> dict[str, Shares]:
@@ -72,11 +73,7 @@ def judge_cost(experiment: Experiment) -> float | None:
 
 def total_cost(experiment: Experiment) -> float | None:
     """All that the agent spent, in crashed trials and re-runs too; unknown if any part of it is."""
-    trials = [
-        trial
-        for case in experiment.cases.values()
-        for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns)
-    ]
+    trials = [trial for case in experiment.cases.values() for trial in case.all_trials]
     if any(trial.cost_note for trial in trials):
         return None
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None or trial.tokens]
@@ -84,7 +81,7 @@ def total_cost(experiment: Experiment) -> float | None:
 
 
 MAX_GROUPS = 50
-MAX_METRICS = 3
+MAX_GROUPED_METRICS = 3
 MAX_GUESSED_LABELS = 12
 LABEL_CHARACTERS = 80
 USUAL_FIELDS = ("category", "type", "topic", "intent", "language", "difficulty")
@@ -99,9 +96,9 @@ def break_down(pair: Pair, metrics: dict[str, Metric], field: str | None) -> lis
         name
         for place, (name, metric) in enumerate(scores.items())
         if not place or (metric.gated and metric.delta)
-    ][:MAX_METRICS]
+    ][:MAX_GROUPED_METRICS]
     field = field or _usual_field(cases)
-    if not (field and chosen):
+    if not (field and chosen and any(case.metadata for case in cases)):
         return []
     members: dict[str, list[str]] = defaultdict(list)
     for case in cases:

@@ -1,40 +1,32 @@
 """Whether the run covers what the policy names and what the baseline held."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from agent_eval_action.comparison.pairing import MAX_METRICS, Pair, read
+from agent_eval_action.comparison.pairing import MAX_METRICS, Pair, numbers_of
 from agent_eval_action.comparison.rules.regressions import gates_on_baseline
 from agent_eval_action.errors import suggest
+from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
-from agent_eval_action.model.verdict import Finding
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import listed
 
 
 def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:
     if pair.after.surplus:
-        text = f"The experiment has over {MAX_METRICS} score names, such as `{pair.after.surplus[0]}`."
-        yield Finding("error", f"{text} Give a score the same name on every case.")
-    if pair.earlier is None:
+        yield Finding("error", "too_many_scores", names=pair.after.surplus[:1], limit=MAX_METRICS)
+    if pair.baseline is None:
         return
     if pair.removed:
-        text = f"This run lacks {count(len(pair.removed), 'case')} that the baseline has"
-        yield Finding("warning", f"{text}: {listed(pair.removed)}.")
+        yield Finding("warning", "removed_cases", names=pair.removed)
     if pair.edited:
-        text = f"{count(len(pair.edited), 'case')} edited since the baseline, so not compared"
-        yield Finding("warning", f"{text}: {listed(pair.edited)}.")
+        yield Finding("warning", "edited_cases", names=pair.edited)
     if pair.added:
-        yield Finding("note", f"{count(len(pair.added), 'new case')}, not compared: {listed(pair.added)}.")
+        yield Finding("note", "added_cases", names=pair.added)
     if lost := [key for key in pair.before.crashes if key in pair.after.cases and not pair.before.means[key]]:
-        yield Finding("note", f"{count(len(lost), 'case')} crashed in the baseline, so not compared.")
+        yield Finding("note", "crashed_in_baseline", names=lost)
     if pair.after.trials and not pair.shared:
-        text = "No case can be compared with the baseline. Give cases a stable `metadata.case_id`"
-        yield Finding(
-            "error" if gates_on_baseline(policy) else "warning", f"{text}, or use a newer baseline."
-        )
-    if _regraded(pair.experiment, pair.earlier):
-        yield Finding("warning", "The evaluators differ from the baseline's, so a change may be theirs.")
+        yield Finding("error" if gates_on_baseline(policy) else "warning", "no_shared_case")
+    if _regraded(pair.candidate, pair.baseline):
+        yield Finding("warning", "evaluators_changed")
 
 
 def _regraded(now: Experiment, then: Experiment) -> bool:
@@ -45,43 +37,36 @@ def _regraded(now: Experiment, then: Experiment) -> bool:
     return any(new and old and str(new) != str(old) for new, old in versions)
 
 
-def lacking(pairs: Sequence[Pair], policy: Policy) -> Iterator[tuple[str | None, str, str]]:
-    """What the policy names and the run lacks: the experiment concerned, the thing, and the nearest name."""
-    known = {
-        experiment.name for pair in pairs for experiment in (pair.experiment, pair.earlier) if experiment
-    }
-    for name in policy.experiments:
-        if name not in known:
-            yield None, f"the experiment `{name}`", suggest(name, known)
-    metrics = {pair: _metric_names(pair.experiment, pair.after.names) for pair in pairs}
+def lacking(pairs: Sequence[Pair], policy: Policy) -> Iterator[tuple[str | None, Finding]]:
+    """What the policy names and the run lacks, each with the experiment concerned, if it is one."""
+    known = {side.name for pair in pairs for side in (pair.candidate, pair.baseline) if side}
+    metrics = {pair: _metric_names(pair.candidate, pair.after.names) for pair in pairs}
     all_metrics = {name for names in metrics.values() for name in names}
     all_cases = {key for pair in pairs for key in pair.after.cases}
+    yield from _lacks(None, "lacks_experiment", policy.experiments, known)
     # A top-level rule need fit only one experiment, and each that it fitted in the baseline.
-    for name in policy.metrics:
-        if name not in all_metrics:
-            yield None, f"a numeric or boolean score `{name}`", suggest(name, all_metrics)
-    for key in policy.required_cases:
-        if key not in all_cases:
-            yield None, f"the required case `{key}`", suggest(key, all_cases)
+    yield from _lacks(None, "lacks_score", policy.metrics, all_metrics)
+    yield from _lacks(None, "lacks_case", policy.required_cases, all_cases)
     for pair in pairs:
         rules = pair.rules(policy)
-        had = _metric_names(pair.earlier, pair.before.names) if pair.earlier else set()
-        for name in rules.metrics:
-            top_level = policy.metrics.get(name) == rules.metrics[name]
-            if name not in metrics[pair] and (not top_level or (name in had and name in all_metrics)):
-                yield (
-                    pair.experiment.name,
-                    f"a numeric or boolean score `{name}`",
-                    suggest(name, metrics[pair]),
-                )
-        for key in rules.required_cases:
-            top_level = key in policy.required_cases
-            if key not in pair.after.cases and (
-                not top_level or (key in pair.before.cases and key in all_cases)
-            ):
-                yield pair.experiment.name, f"the required case `{key}`", suggest(key, pair.after.cases)
+        had = _metric_names(pair.baseline, pair.before.names) & all_metrics if pair.baseline else set()
+        due = [
+            name for name, rule in rules.metrics.items() if name in had or policy.metrics.get(name) != rule
+        ]
+        yield from _lacks(pair.candidate.name, "lacks_score", due, metrics[pair])
+        had = pair.before.cases.keys() & all_cases if rules.required_cases else set()
+        due = [key for key in rules.required_cases if key in had or key not in policy.required_cases]
+        yield from _lacks(pair.candidate.name, "lacks_case", due, pair.after.cases)
+
+
+def _lacks(
+    experiment: str | None, rule: Rule, due: Iterable[str], present: Collection[str]
+) -> Iterator[tuple[str | None, Finding]]:
+    for name in due:
+        if name not in present:
+            yield experiment, Finding("error", rule, names=[name], detail=suggest(name, present))
 
 
 def _metric_names(experiment: Experiment, of_cases: list[str]) -> set[str]:
-    of_run = read(Trial(scores=experiment.run_scores))
+    of_run = numbers_of(Trial(scores=experiment.run_scores))
     return {*USAGE_METRICS, *of_cases, *of_run, *(f"{name} (run)" for name in of_run if name in of_cases)}

@@ -3,15 +3,10 @@
 from collections.abc import Iterator
 
 from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean
+from agent_eval_action.model.findings import Direction, Finding, Rule
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.runs import Trial
-from agent_eval_action.model.summary import Direction, Metric
-from agent_eval_action.model.verdict import Finding
-from agent_eval_action.reports import numbers
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import listed
-
-BREACH: dict[Direction, str] = {"higher": "below the floor of", "lower": "above the ceiling of"}
+from agent_eval_action.model.summary import Metric
 
 
 def check_limits(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
@@ -25,9 +20,7 @@ def check_limits(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iter
         if metric.value is None:
             continue
         if metric.kind == "run" and (rule.case_min, rule.case_max, rule.p95_min, rule.p95_max) != (None,) * 4:
-            yield Finding(
-                "error", f"`{name}` is one number a run, so it has no cases or p95. Use `min` or `max`."
-            )
+            yield Finding("error", "run_score_limit", name)
             continue
         sides: dict[Direction, tuple[float | None, ...]] = {
             "higher": (rule.min, rule.p95_min, rule.case_min),
@@ -37,7 +30,7 @@ def check_limits(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iter
             if whole and on_mean is not None:
                 yield from _mean_limit(name, metric, on_mean, better, pair)
             if whole and on_p95 is not None:
-                yield from _breach(f"The p95 of `{name}` is", name, metric.p95, on_p95, better)
+                yield from _breach("p95_limit", name, metric.p95, on_p95, better)
             if on_cases is not None:
                 yield from _case_limit(name, on_cases, better, pair)
     yield from _required(pair, policy)
@@ -47,20 +40,17 @@ def _past(value: float, limit: float, better: Direction) -> bool:
     return exceeds(loss(value, better), loss(limit, better))
 
 
-def _breach(
-    subject: str, name: str, value: float | None, limit: float, better: Direction
-) -> Iterator[Finding]:
+def _breach(rule: Rule, name: str, value: float | None, limit: float, better: Direction) -> Iterator[Finding]:
     if value is not None and _past(value, limit, better):
-        shown, bound = numbers.apart(name, value, limit)
-        yield Finding("regression", f"{subject} {shown}, {BREACH[better]} {bound}.", name)
+        yield Finding("regression", rule, name, value=value, limit=limit, better=better)
 
 
 def _mean_limit(name: str, metric: Metric, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
-    if breach := [*_breach(f"`{name}` is", name, metric.value, limit, better)]:
+    if breach := [*_breach("mean_limit", name, metric.value, limit, better)]:
         yield from breach
     elif metric.kind == "score" and pair.after.crashes:
         counted = mean(list(pair.counting_crashes(name, better).values()))
-        yield from _breach(f"With crashed cases at their worst, `{name}` is", name, counted, limit, better)
+        yield from _breach("mean_limit_with_crashes", name, counted, limit, better)
 
 
 def _case_limit(name: str, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
@@ -71,8 +61,7 @@ def _case_limit(name: str, limit: float, better: Direction, pair: Pair) -> Itera
         if any(name in row and _past(row[name], limit, better) for row in rows)
     ]
     if past:
-        text = f"`{name}` is {BREACH[better]} {numbers.value(name, limit)} on {count(len(past), 'case')}"
-        yield Finding("regression", f"{text}: {listed(past)}.", name)
+        yield Finding("regression", "case_limit", name, past, limit=limit, better=better)
 
 
 def _unknown_usage(name: str, metric: Metric, pair: Pair) -> Iterator[Finding]:
@@ -86,16 +75,14 @@ def _unknown_usage(name: str, metric: Metric, pair: Pair) -> Iterator[Finding]:
     ]
     if not gaps:
         return
-    cases = count(len({key for key, _ in gaps}), "case")
+    cases = list(dict.fromkeys(key for key, _ in gaps))
     if metric.value is not None and not any(_used_a_model(trial) for _, trial in gaps):
-        yield Finding("warning", f"`{name}` leaves out {cases} in which no model call was recorded.")
-        return
-    cause = f" ({metric.note.rstrip('.')})" if metric.note else ""
-    fix = "Record the usage on the model's spans"
-    if name == "cost_usd" and any(trial.tokens for _, trial in gaps):
-        fix = "Add the price under `[prices]`"
-    text = f"The policy gates `{name}`, which is unknown or partial on {cases}{cause}."
-    yield Finding("error", f"{text} {fix}, or remove the rule.", name)
+        yield Finding("warning", "usage_left_out", name, cases)
+    else:
+        unpriced = name == "cost_usd" and any(trial.tokens for _, trial in gaps)
+        yield Finding(
+            "error", "price_unknown" if unpriced else "usage_unknown", name, cases, detail=metric.note or ""
+        )
 
 
 def _used_a_model(trial: Trial) -> bool:
@@ -126,7 +113,6 @@ def _required(pair: Pair, policy: Policy) -> Iterator[Finding]:
         elif not all(any(name in row for name in (*passing, *limited)) for row in rows):
             unjudged.append(key)
     if failed:
-        yield Finding("regression", f"{count(len(failed), 'required case')} failed: {listed(failed)}.")
+        yield Finding("regression", "required_failed", names=failed)
     if unjudged:
-        text = f"No score says whether {count(len(unjudged), 'required case')} passed: {listed(unjudged)}."
-        yield Finding("error", f"{text} Give them a pass/fail score, or give a score a `case_min`.")
+        yield Finding("error", "required_unscored", names=unjudged)

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
+from agent_eval_action.comparison.metrics import crashed_pairs
 from agent_eval_action.comparison.pairing import Pair, exceeds, loss
+from agent_eval_action.model.findings import Finding
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.summary import Metric
-from agent_eval_action.model.verdict import Finding
-from agent_eval_action.reports import numbers
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import listed
 
 USAGE_TOLERANCE = "10%"
 
@@ -25,58 +23,42 @@ def allowance(tolerance: float | str | None, baseline: float) -> float:
 
 
 def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
-    compared = []
+    too_few = []
     for name, metric in metrics.items():
+        if metric.kind == "run" and metric.baseline is not None and pair.after.crashes:
+            yield Finding("note", "crashes_left_out", name)
+        elif metric.verdict == "untested" and metric.paired:
+            yield Finding("note", "crashes_not_compared", name, crashed_pairs(name, pair))
         if (rule := policy.metrics.get(name)) is None or rule.better is None:
             continue
         if not metric.gated:
             yield from _ungated(name, rule, metric)
         elif metric.delta is not None:
-            compared.append(name)
             yield from _mean_change(name, rule, metric, pair)
             if metric.kind != "run":
                 yield from _case_changes(name, rule, pair)
+            if metric.detectable is None and metric.verdict == "within_noise" and pair.pass_fail(name):
+                too_few.append(name)
         elif metric.kind == "score" and metric.verdict == "untested":
-            text = f"`{name}` cannot be compared: no case has it both here and in the baseline."
-            yield Finding("error", f"{text} Check its evaluator.", name)
+            yield Finding("error", "not_comparable", name)
         elif pair.shared and metric.baseline is None and metric.value is not None:
-            yield Finding("warning", f"`{name}` was not compared: the baseline has no value for it.")
-    yield from _too_few_cases(pair, metrics, compared)
-
-
-def _too_few_cases(pair: Pair, metrics: dict[str, Metric], compared: list[str]) -> Iterator[Finding]:
-    """One warning for all such scores, so that it cannot bury the verdict."""
-    blind = {
-        name: metrics[name].paired
-        for name in compared
-        if metrics[name].detectable is None
-        and metrics[name].verdict == "within_noise"
-        and pair.pass_fail(name)
-    }
-    if blind:
-        cases = ("up to " if len(set(blind.values())) > 1 else "") + count(max(blind.values()), "case")
-        text = f"With {cases}, no drop in {listed(list(blind), 3)} can stand out from noise."
-        yield Finding("warning", f"{text} Add cases or trials, or set `min` or `deterministic`.")
+            yield Finding("warning", "not_in_baseline", name)
+    if too_few:  # one warning for all, so that it cannot bury the verdict
+        sizes = [metrics[name].paired for name in too_few]
+        yield Finding("warning", "too_few_cases", names=too_few, value=min(sizes), limit=max(sizes))
 
 
 def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
     """A run-level score with no tolerance, or latency."""
     if metric.verdict == "worse":
-        yield Finding("warning", f"{_moved(name, metric)}. Only a ceiling on latency blocks.")
-    if any(limit is not None for limit in (rule.min, rule.max, rule.case_max, rule.p95_max)):
-        return
-    if metric.kind == "run":
-        text = f"`{name}` is one number a run, so it cannot be tested."
-        yield Finding("warning", f"{text} Gate it with `tolerance`, `min` or `max`.")
-    else:
-        text = f"`{name}` varies too much between jobs to block. Give it a `max` or `p95_max` to gate it."
-        yield Finding("note", text)
-
-
-def _moved(name: str, metric: Metric) -> str:
-    assert metric.baseline is not None and metric.paired_value is not None
-    before, after = numbers.apart(name, metric.baseline, metric.paired_value)
-    return f"`{name}` {'rose' if metric.paired_value > metric.baseline else 'fell'} from {before} to {after}"
+        yield Finding("warning", "latency_worse", name, value=metric.paired_value, baseline=metric.baseline)
+    if all(limit is None for limit in (rule.min, rule.max, rule.case_max, rule.p95_max)):
+        is_run = metric.kind == "run"
+        yield (
+            Finding("warning", "run_score_ungated", name)
+            if is_run
+            else Finding("note", "latency_ungated", name)
+        )
 
 
 def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Iterator[Finding]:
@@ -95,38 +77,24 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
         blocks = exceeds(loss(metric.relative, rule.better), allowance(tolerance, 1))
     else:
         blocks = exceeds(loss(metric.delta, rule.better), allowed)
-    moved = _moved(name, metric)
-    limit = f"its tolerance of {tolerance if isinstance(tolerance, str) else numbers.value(name, allowed)}"
-    if not blocks:
-        metric.note = metric.note or f"within {limit}"
-        return
-    beyond = [*(["noise"] if metric.kind != "run" else []), *([limit] if tolerance else [])]
-    text = f"{moved}, beyond {' and '.join(beyond)}." if beyond else f"{moved}."
-    yield Finding("regression", text, name, on_baseline=True)
+    if blocks:
+        before, after = metric.baseline, metric.paired_value
+        yield Finding(
+            "regression", "mean_worse", name, value=after, baseline=before, limit=tolerance, on_baseline=True
+        )
+    else:
+        yield Finding("note", "within_tolerance", name, limit=tolerance)
 
 
 def _case_changes(name: str, rule: MetricRule, pair: Pair) -> Iterator[Finding]:
     assert rule.better
     before, after = pair.before.by_case(name), pair.after.by_case(name)
-    unscored = [
-        key for key in pair.shared if key in before and key not in after and key not in pair.after.crashes
-    ]
-    if unscored:
-        text = f"`{name}` is missing on {count(len(unscored), 'case')} that had it in the baseline"
-        yield Finding("warning", f"{text}: {listed(unscored)}.")
+    had = [key for key in pair.shared if key in before]
+    if lost := [key for key in had if key not in after and key not in pair.after.crashes]:
+        yield Finding("warning", "lost_scores", name, lost)
     if not rule.deterministic:
         return
     after = pair.counting_crashes(name, rule.better)
-    worse = [
-        key
-        for key in pair.shared
-        if key in before
-        and key in after
-        and exceeds(
-            loss(after[key], rule.better),
-            loss(before[key], rule.better) + allowance(rule.tolerance, before[key]),
-        )
-    ]
-    if worse:
-        text = f"`{name}` is declared deterministic and got worse on {count(len(worse), 'case')}"
-        yield Finding("regression", f"{text}: {listed(worse)}.", name, on_baseline=True)
+    bars = {key: loss(before[key], rule.better) + allowance(rule.tolerance, before[key]) for key in had}
+    if worse := [key for key in had if key in after and exceeds(loss(after[key], rule.better), bars[key])]:
+        yield Finding("regression", "deterministic_worse", name, worse, on_baseline=True)

@@ -10,12 +10,12 @@ from itertools import count as counting
 from math import isfinite, nan
 from typing import NamedTuple
 
-from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, mean, read
+from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, mean, numbers_of
 from agent_eval_action.comparison.rules.regressions import allowance
+from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import MetricRule, Policy
-from agent_eval_action.model.run_file import trials_of
 from agent_eval_action.model.runs import Case, Experiment, Side
-from agent_eval_action.model.summary import Direction, Suspect
+from agent_eval_action.model.summary import Suspect
 
 CASE_BUDGET = 0.005
 BASE_PASSES = 4
@@ -29,7 +29,7 @@ def failures_needed(suspects: int) -> int:
     return next(failures for failures in counting(1) if suspects * chance(failures) <= CASE_BUDGET)
 
 
-class Evidence(NamedTuple):
+class CaseEvidence(NamedTuple):
     cleared: bool
     missing: dict[Side, int]  # trials still to see before the case counts as broken
 
@@ -39,25 +39,25 @@ class Flip:
     """A case whose score fell from the baseline's first trial to the candidate's."""
 
     case: Case
-    earlier: Case
+    baseline: Case
     stored: dict[Side, list[Row]]  # each side's trials
     metric: str
     better: Direction
     bar: float  # halfway between those two: a trial on the worse side of it fails
     failures: int  # the other trials that the candidate must fail
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> CaseEvidence:
         """Read afresh, as re-runs arrive. A trial that crashed or lacks the score says nothing."""
         after = self._failed("candidate")
         before = self._failed("base")[:BASE_PASSES]
         if any(before) or not all(after):
-            return Evidence(True, {"candidate": 0, "base": 0})
-        return Evidence(
+            return CaseEvidence(True, {"candidate": 0, "base": 0})
+        return CaseEvidence(
             False, {"candidate": max(0, self.failures - len(after)), "base": BASE_PASSES - len(before)}
         )
 
     def _failed(self, side: Side) -> list[bool]:
-        rows = [*self.stored[side][1:], *map(read, trials_of(self.case, side))]
+        rows = [*self.stored[side][1:], *map(numbers_of, self.case.trials_of(side))]
         return [loss(row[self.metric] - self.bar, self.better) > 0 for row in rows if self.metric in row]
 
     def suspect(self) -> Suspect:
@@ -65,7 +65,7 @@ class Flip:
         calls = sum(missing.values())
         if not calls:
             return Suspect(self.case.id, self.metric, "flaky" if cleared else "broken")
-        prices = {"candidate": _price(self.case), "base": _price(self.earlier) or _price(self.case)}
+        prices = {"candidate": _price(self.case), "base": _price(self.baseline) or _price(self.case)}
         costs = [price * missing[side] for side in missing if (price := prices[side]) is not None]
         return Suspect(
             self.case.id, self.metric, "inconclusive", calls, sum(costs) if len(costs) == 2 else None
@@ -141,23 +141,17 @@ SIDES: tuple[Side, Side] = ("candidate", "base")
 
 
 class Confirmation:
-    """Re-run the candidate first, then the base. Ask `needs` before each call, and record its trial."""
+    """Decides which re-runs of one experiment's suspects are worth a call. Ask `needs` before each."""
 
-    def __init__(
-        self, experiment: Experiment, baseline_experiment: Experiment, policies: Sequence[Policy]
-    ) -> None:
-        self._budget = max((policy.confirm_budget for policy in policies if policy.confirm), default=0)
-        self._flips: dict[str, Flip] = {}
-        if self._budget and any(policy.metrics or policy.experiments for policy in policies):
-            pair = Pair(experiment, baseline_experiment)
-            flips = find_flips(pair, [pair.rules(policy) for policy in policies])
-            self._flips = {flip.case.id: flip for flip in flips if flip.failures <= MAX_FAILURES}
+    def __init__(self, experiment: Experiment, flips: Sequence[Flip], budget: int) -> None:
+        self._budget = budget
+        self._flips = {flip.case.id: flip for flip in flips if flip.failures <= MAX_FAILURES}
         # Calls are counted when they are allowed, because many are under way before one is recorded.
         self._allowed = {
             (side, key, number)
             for key, case in experiment.cases.items()
             for side in SIDES
-            for number in range(len(trials_of(case, side)))
+            for number in range(len(case.trials_of(side)))
         }
 
     def wanted(self, side: Side) -> dict[str, int]:
@@ -172,7 +166,7 @@ class Confirmation:
         """Whether to make this case's next re-run. One case's re-runs go one after another."""
         if case_id not in self._flips or not self._missing(side, case_id):
             return False
-        call = (side, case_id, len(trials_of(self._flips[case_id].case, side)))
+        call = (side, case_id, len(self._flips[case_id].case.trials_of(side)))
         if call not in self._allowed and not self._affordable(case_id):
             return False
         self._allowed.add(call)
@@ -185,7 +179,7 @@ class Confirmation:
     def _to_see(self, key: str) -> dict[Side, int]:
         flip = self._flips[key]
         reruns = flip.case.candidate_reruns + flip.case.base_reruns
-        if sum(flip.metric not in read(trial) for trial in reruns) > SPARE_RERUNS:
+        if sum(flip.metric not in numbers_of(trial) for trial in reruns) > SPARE_RERUNS:
             return dict.fromkeys(SIDES, 0)
         return flip.evidence().missing
 
@@ -198,7 +192,7 @@ class Confirmation:
         for key, flip in self._flips.items():
             if missing := sum(self._to_see(key).values()):
                 under_way = sum(
-                    (side, key, len(trials_of(flip.case, side))) in self._allowed for side in SIDES
+                    (side, key, len(flip.case.trials_of(side))) in self._allowed for side in SIDES
                 )
                 calls[key] = missing - under_way
         return dict(sorted(calls.items(), key=lambda entry: entry[1]))

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
 from math import comb, log, nan
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.pairing import Pair
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
@@ -19,7 +17,7 @@ Shape = tuple[int, int]  # a case's trials: the baseline's, the candidate's
 
 
 @dataclass
-class Block:
+class CaseBlock:
     """The cases that have the same number of trials."""
 
     cases: Integers
@@ -28,7 +26,7 @@ class Block:
 
 @dataclass
 class Sample:
-    blocks: dict[Shape, Block]
+    blocks: dict[Shape, CaseBlock]
 
     @cached_property
     def size(self) -> int:
@@ -64,14 +62,14 @@ class Sample:
         values = np.concatenate([block.values.ravel() for block in self.blocks.values()]).clip(floor)
         offset = 0.0 if values.all() else float(values[values > 0].min()) / 2 if values.any() else 1.0
         blocks = {
-            shape: Block(block.cases, np.log(block.values.clip(floor) + offset))
+            shape: CaseBlock(block.cases, np.log(block.values.clip(floor) + offset))
             for shape, block in self.blocks.items()
         }
         return Sample(blocks), offset
 
 
 class Samples:
-    def __init__(self, pair: "Pair") -> None:
+    def __init__(self, pair: Pair) -> None:
         # Sorted, so that the order of a dataset or of its shards cannot change a verdict.
         keys = sorted(pair.shared)
         sides = [(pair.before.trials[key], pair.after.trials[key]) for key in keys]
@@ -100,7 +98,7 @@ class Samples:
         blocks = {}
         for code in sorted(set(codes.tolist()) - {0}):
             shape, cases = divmod(code, base), np.flatnonzero(codes == code)
-            blocks[shape] = Block(cases, values[starts[cases, None] + np.arange(sum(shape))])
+            blocks[shape] = CaseBlock(cases, values[starts[cases, None] + np.arange(sum(shape))])
         return Sample(blocks)
 
 

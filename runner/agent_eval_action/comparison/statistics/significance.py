@@ -15,7 +15,7 @@ SMALLEST_P = 1e-12  # below this, the Fourier transform's rounding shows
 
 
 @dataclass
-class Result:
+class Significance:
     interval: tuple[float, float]  # of the mean change
     level: float  # one-sided
     p_fall: float
@@ -23,7 +23,7 @@ class Result:
     detectable: float | None  # the change that the test catches four times in five
 
 
-def run_alone(samples: Mapping[str, Sample], level: float) -> dict[str, Result]:
+def run_alone(samples: Mapping[str, Sample], level: float) -> dict[str, Significance]:
     """Test each sample at `level`."""
     results = {name: _exact(sample, level) for name, sample in samples.items() if _countable(sample)}
     rest = {name: sample for name, sample in samples.items() if name not in results}
@@ -35,7 +35,7 @@ def run_alone(samples: Mapping[str, Sample], level: float) -> dict[str, Result]:
 
 def run_together(
     samples: Mapping[str, Sample], worse_when_higher: set[str], budget: float
-) -> dict[str, Result]:
+) -> dict[str, Significance]:
     """Test at the highest common level at which chance alone fails any of them at most `budget` of the time.
 
     This is Westfall and Young's method: metrics that move together cost less than independent ones.
@@ -64,7 +64,7 @@ def _allowed(level: float) -> int:
     return int(level * (SHUFFLES + 1) + 1e-9) - 1
 
 
-def _sampled(sample: Sample, sums: Floats, moves: Floats, allowed: int) -> Result:
+def _sampled(sample: Sample, sums: Floats, moves: Floats, allowed: int) -> Significance:
     """The interval holds each shift of the candidate's values that the test would not reject."""
     gaps = sample.change * sample.size - sums
     gaps[np.abs(gaps) <= sample.rounding * sample.size] = 0
@@ -77,7 +77,7 @@ def _sampled(sample: Sample, sums: Floats, moves: Floats, allowed: int) -> Resul
     else:  # too few cases to reject any shift, so give the reach of the shuffles
         low, high = gaps.min() / sample.size, gaps.max() / sample.size
     level = (allowed + 1) / (SHUFFLES + 1)
-    return Result(
+    return Significance(
         interval=(float(low), float(high)),
         level=level,
         p_fall=(1 + int((gaps >= 0).sum())) / (SHUFFLES + 1),
@@ -94,7 +94,7 @@ def _countable(sample: Sample) -> bool:
     return len(sample.blocks) == 1 and _pass_fail(sample)
 
 
-def _exact(sample: Sample, level: float) -> Result:
+def _exact(sample: Sample, level: float) -> Significance:
     """Under shuffling, the candidate's passes are a sum of one hypergeometric count for each case."""
     [((old, new), block)] = sample.blocks.items()
     passes = block.values.sum(axis=1).astype(np.intp)
@@ -113,7 +113,7 @@ def _exact(sample: Sample, level: float) -> Result:
     unit = (1 / old + 1 / new) / sample.size
     counts = np.arange(most + 1)
     deviation = sqrt(chances @ (counts - chances @ counts) ** 2)
-    return Result(
+    return Significance(
         interval=(float(observed - last) * unit, float(observed - first) * unit),
         level=level,
         p_fall=float(at_most[observed].clip(SMALLEST_P, 1)),

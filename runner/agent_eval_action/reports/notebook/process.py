@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.model.run_file import RUN_FILE
+from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE
 from agent_eval_action.model.summary import SUMMARY_FILE
 
 
@@ -57,7 +57,6 @@ def declared_parameters(path: Path) -> dict[str, Any]:
     return defaults
 
 
-BASELINE_FILE = "baseline.jsonl"
 CELL_TIMEOUT_S = 300
 # What would let a notebook act on GitHub, or write to later steps of the job.
 _GITHUB_NAMES = re.compile(

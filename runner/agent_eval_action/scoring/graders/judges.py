@@ -31,6 +31,11 @@ ASKS = 3  # the question, and two requests to mend a malformed reply
 STEP_ID = "judge:"  # starts the id of a judge's own steps, which bear the judge's name
 
 
+def is_reused(step: Step) -> bool:
+    """A verdict that came from the cache has a step that is no model call."""
+    return step.kind == "span" and step.id.startswith(STEP_ID)
+
+
 class Judges:
     def __init__(self, policy: Policy, prices: Prices) -> None:
         """Raises UserError for a judge or a check that could not run, before any agent call is spent."""
@@ -42,7 +47,7 @@ class Judges:
         self._judges = {name: _Judge(name, judge, self._closing) for name, judge in policy.judges.items()}
 
     def submit(self, case: Case, trial: Trial, only: Collection[str] | None = None) -> Future[Grades]:
-        """Reads the trial at once, so the caller may change it afterwards. The future never raises."""
+        """Ask the judges about a trial. The future never raises."""
         result: Future[Grades] = Future()
         parts: list[Future[Grades]] = []
         for name, judge in self._judges.items():

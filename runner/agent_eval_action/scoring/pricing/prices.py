@@ -1,8 +1,13 @@
 """Tokens and dollars for each step and trial. What cannot be priced is unknown, never zero."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import Run, Step, Trial
+from agent_eval_action.model.stored_steps import edited
 from agent_eval_action.scoring.pricing.tariffs import Rates, Tariff, find_tariff, policy_rates
 from agent_eval_action.scoring.steps.repeats import MAX_DEPTH, MODEL_CALLS
 
@@ -21,23 +26,30 @@ class Prices:
 
     def price(self, trial: Trial) -> None:
         """Set the cost of each step, and the trial's tokens, cost and judge cost."""
-        trial.tokens, trial.cost_usd, trial.cost_note = self.total(trial.steps)
+        trial.tokens, trial.cost_usd, trial.cost_note = self.total(list(trial.steps))
         self.price_judges(trial)
         if trial.steps_missing:
             trial.tokens, trial.cost_usd, trial.cost_note = None, None, trial.steps_missing
 
-    def price_run(self, run: Run) -> None:
-        """Price a stored run again. Trials stored with totals and no steps keep their totals."""
-        for experiment in run.experiments.values():
-            for case in experiment.cases.values():
-                for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns):
-                    if trial.steps:
-                        self.price(trial)
-                    elif trial.judge_steps:
-                        self.price_judges(trial)
+    def repriced(self, trial: Trial) -> Trial:
+        """A stored trial at these prices. One that was stored with totals and no steps keeps its totals."""
+        stored = trial.loaded()
+        fresh = replace(stored, steps=_copies(stored.steps), judge_steps=_copies(stored.judge_steps))
+        if fresh.steps:
+            self.price(fresh)
+        elif fresh.judge_steps:
+            self.price_judges(fresh)
+        if fresh == stored:
+            return trial
+        steps, judge_steps = (edited(old, self._priced) for old in (trial.steps, trial.judge_steps))
+        return replace(fresh, steps=steps, judge_steps=judge_steps)
+
+    def _priced(self, steps: list[Step]) -> list[Step]:
+        self.total(copies := _copies(steps))
+        return copies
 
     def price_judges(self, trial: Trial) -> None:
-        trial.judge_cost_usd = self.whole_cost(trial.judge_steps)
+        trial.judge_cost_usd = self.whole_cost(list(trial.judge_steps))
 
     def whole_cost(self, steps: list[Step]) -> float | None:
         """For a figure that has no note beside it: a partial cost would pass for the whole."""
@@ -98,6 +110,14 @@ class Prices:
             found = find_tariff(model, own, self._at) if own or not policy_only else None
             self._tariffs[model, policy_only] = found
         return self._tariffs[model, policy_only]
+
+
+def prices_for(run: Run, policy: Policy) -> Prices:
+    return Prices({**run.prices, **policy.prices}, run.created_at)
+
+
+def _copies(steps: Iterable[Step]) -> list[Step]:
+    return [*map(replace, steps)]
 
 
 def _without_totals_above(silent: list[Step], steps: list[Step]) -> list[Step]:

@@ -1,5 +1,6 @@
 """Score a stored run again without calling the agent, so that a new grader is not read as a new agent."""
 
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -8,9 +9,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import add_grades
 from agent_eval_action.model.runs import Case, Failure, Grades, Run, Trial, digest
+from agent_eval_action.model.stored_steps import edited
+from agent_eval_action.running.budget import Budget
 from agent_eval_action.scoring.graders import rubrics
 from agent_eval_action.scoring.graders.agent_metrics import METRICS, is_traced
 from agent_eval_action.scoring.graders.checks import applicable, check, named_metrics, scored_by_script
@@ -18,7 +22,12 @@ from agent_eval_action.scoring.graders.expectations import expectations_of
 from agent_eval_action.scoring.graders.judges import STEP_ID, Judges
 from agent_eval_action.scoring.pricing.prices import Prices
 
+MAX_UNDER_WAY = 256  # trials whose text waits in memory for a judge
 NOT_STORED = "The text that this score needs was masked, withheld or not JSON. Run the agent again."
+
+
+class OverBudget(UserError):
+    """Verdicts that were paid for are in the cache, so another try goes on from there."""
 
 
 def graders_digest(policy: Policy) -> str:
@@ -26,22 +35,27 @@ def graders_digest(policy: Policy) -> str:
     return "-".join(sorted(_grader_digests(policy).values()))
 
 
-def needs_rescoring(baseline: Run, like: Run) -> bool:
-    return baseline.graders != like.graders or any(
-        expectations_of(case) != expectations_of(source) for case, source in _with_sources(baseline, like)
+def needs_rescoring(baseline: Run, candidate: Run) -> bool:
+    return baseline.graders != candidate.graders or any(
+        expectations_of(case) != expectations_of(source)
+        for case, source in _with_sources(baseline, candidate)
     )
 
 
-def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None) -> None:
-    """Replace the scores of checks and judges. The run must be priced, and not read with `brief`.
+def rescored(
+    run: Run, policy: Policy, prices: Prices, budget: Budget | None, candidate: Run | None = None
+) -> Run:
+    """A priced run with new scores from the checks and judges. With no budget, no judge is asked.
 
-    With `like`, shared cases take that run's expectations, and an unchanged judge is not asked again.
+    Where the run is a `candidate`'s baseline, shared cases take the candidate's expectations, and an
+    unchanged judge is not asked again.
     """
+    run = run.map_trials(replace)
     known = run.graders.split("-")
     new = {name for name, value in _grader_digests(policy).items() if value not in known}
     changed = new & {*policy.checks, *policy.judges}  # naming a built-in metric does not change it
     questions: list[tuple[Case, Trial, set[str]]] = []
-    for case, source in _with_sources(run, like):
+    for case, source in _with_sources(run, candidate):
         before, after = expectations_of(case), expectations_of(source)
         stale = changed | {name for name in METRICS if _inputs(name, before) != _inputs(name, after)}
         if not run.case_text:
@@ -50,23 +64,29 @@ def rescore(run: Run, policy: Policy, prices: Prices, *, like: Run | None = None
             case.metadata = {**case.metadata, "expect": source.metadata.get("expect")}
             case.text_faithful &= source.text_faithful
         graded = {name for trial in source.trials for name in _graded(trial)}
-        for trial in (*case.trials, *case.candidate_reruns, *case.base_reruns):
+        for trial in case.all_trials:
             # An approved file does not say where a score came from, and a check may succeed an evaluator.
             trial.scores = [score for score in trial.scores if score.name not in stale & graded]
             old = _graded(trial)
-            blind = _blind(run, case, source, trial, policy, old)
-            unchanged_judges = old & policy.judges.keys() if like else set()
-            kept = (blind | unchanged_judges) - stale
+            unscorable = _unscorable(run, case, source, trial, policy, old)
+            unchanged_judges = old & policy.judges.keys() if candidate else set()
+            kept = (unscorable | unchanged_judges) - stale
             _clear(trial, kept)
-            grades = check(replace(source, expected=case.expected), trial, policy, without=blind)
-            if like is None and not trial.crashed:
-                lost = (blind & (new - old)) - scored_by_script(trial)
+            grades = check(
+                replace(source, expected=case.expected), trial.loaded(), policy, without=unscorable
+            )
+            if candidate is None and not trial.crashed:
+                lost = (unscorable & (new - old)) - scored_by_script(trial)
                 grades.failures += [_not_stored(name, policy) for name in sorted(lost)]
             add_grades(trial, grades)
-            prices.price_judges(trial)
-            questions.append((case, trial, policy.judges.keys() - blind - kept))
-    _judge(questions, policy, prices)
-    run.graders = graders_digest(policy)
+            trial.judge_cost_usd = (
+                prices.repriced(replace(trial, steps=[])).judge_cost_usd if trial.judge_steps else None
+            )
+            if names := policy.judges.keys() - unscorable - kept:
+                questions.append((case, trial, names))
+    if budget:
+        _judge(questions, policy, prices, budget)
+    return replace(run, graders=graders_digest(policy))
 
 
 def _grader_digests(policy: Policy) -> dict[str, str]:
@@ -78,11 +98,11 @@ def _grader_digests(policy: Policy) -> dict[str, str]:
     return {name: digest([name, grader])[:8] for name, grader in graders.items()}
 
 
-def _with_sources(run: Run, like: Run | None) -> Iterator[tuple[Case, Case]]:
+def _with_sources(run: Run, candidate: Run | None) -> Iterator[tuple[Case, Case]]:
     """Each case, with the case whose expectations it should be scored by."""
     newer: dict[str, dict[str, Case]] = {}
-    for experiment in like.experiments.values() if like and like.case_text else ():
-        if like and (own := run.counterpart(experiment, like)):
+    for experiment in candidate.experiments.values() if candidate and candidate.case_text else ():
+        if candidate and (own := run.counterpart(experiment, candidate)):
             newer[own.name] = experiment.cases
     for name, experiment in run.experiments.items():
         for case in experiment.cases.values():
@@ -98,7 +118,7 @@ def _inputs(name: str, expect: dict[str, Any] | None) -> list[Any]:
     return [(expect or {}).get(key) for key in METRICS[name].expectations]
 
 
-def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old: set[str]) -> set[str]:
+def _unscorable(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old: set[str]) -> set[str]:
     """The graders that would not see in the file what they see in a live run."""
     has_output = trial.output_faithful and run.case_text
     has_steps = run.step_text and run.case_text
@@ -112,7 +132,7 @@ def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old
     }
     names = set().union(*applicable(source, policy))
     # Without its expectations, nothing says which metrics a case was due.
-    blind = old & METRICS.keys() if source is case and not run.case_text else set()
+    unscorable = old & METRICS.keys() if source is case and not run.case_text else set()
     for name in names:
         if declared := policy.checks.get(name):
             has_subject = has["step_text" if declared.steps else "output"]
@@ -120,30 +140,51 @@ def _blind(run: Run, case: Case, source: Case, trial: Trial, policy: Policy, old
         else:
             visible = has[METRICS[name].reads] and (source.text_faithful or not METRICS[name].expectations)
         if not visible:
-            blind.add(name)
+            unscorable.add(name)
     # Judges are only ever shown masked text, so a mask takes nothing from them.
     for name, judge in policy.judges.items():
         if not (has_steps if rubrics.reads_steps(name, judge) else run.case_text):
-            blind.add(name)
-    return blind
+            unscorable.add(name)
+    return unscorable
 
 
 def _clear(trial: Trial, kept: set[str]) -> None:
     trial.scores = [s for s in trial.scores if s.source not in ("check", "judge") or s.name in kept]
     trial.failures = [f for f in trial.failures if f.stage not in ("check", "judge") or f.source in kept]
-    trial.judge_steps = [s for s in trial.judge_steps if not s.id.startswith(STEP_ID) or s.name in kept]
+    if gone := {s.id for s in trial.judge_steps if s.id.startswith(STEP_ID) and s.name not in kept}:
+        trial.judge_steps = edited(
+            trial.judge_steps, lambda all: [s for s in all if s.id not in gone], -len(gone)
+        )
 
 
 def _not_stored(name: str, policy: Policy) -> Failure:
     return Failure("judge" if name in policy.judges else "check", "Unscorable", NOT_STORED, source=name)
 
 
-def _judge(questions: list[tuple[Case, Trial, set[str]]], policy: Policy, prices: Prices) -> None:
+def _judge(
+    questions: list[tuple[Case, Trial, set[str]]], policy: Policy, prices: Prices, budget: Budget
+) -> None:
+    under_way: deque[tuple[Trial, Future[Grades]]] = deque()
+
+    asked = 0
+
+    def record_oldest() -> None:
+        trial, future = under_way.popleft()
+        add_grades(trial, future.result())
+        budget.charge_judges(future.result().judge_steps)
+        budget.finish_trial()
+
     # A judge that has nothing to answer needs no key.
     needed = {name: policy.judges[name] for _, _, names in questions for name in names}
     with closing(Judges(replace(policy, judges=needed), prices)) as judges:
-        asked: list[tuple[Trial, Future[Grades]]] = [
-            (trial, judges.submit(case, trial, names)) for case, trial, names in questions if names
-        ]
-        for trial, future in asked:
-            add_grades(trial, future.result())
+        for case, trial, names in questions:
+            while len(under_way) >= MAX_UNDER_WAY or budget.must_wait(len(under_way)):
+                record_oldest()
+            if budget.stopped:
+                break
+            under_way.append((trial, judges.submit(case, trial.loaded(), names)))
+            asked += 1
+        while under_way:
+            record_oldest()
+    if asked < len(questions):
+        raise OverBudget(f"The judges scored {asked:,} of {len(questions):,} stored trials. {budget.stopped}")

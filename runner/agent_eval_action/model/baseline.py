@@ -1,0 +1,24 @@
+"""What a run is compared with."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent_eval_action.model.runs import Run
+
+# "none": there is no baseline yet. "unavailable": there may be one, and it could not be fetched.
+BaselineState = Literal["found", "none", "unavailable", "off"]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    state: BaselineState = "off"
+    source: str = ""  # for the reader: "`main`", "the last passing local run", or why there is none
+    runs: tuple[Run, ...] = ()  # newest first; `comparable` pools them into one
+    commit: str | None = None  # where it is not the run's own, as with a merged pull request
+    exact: bool | None = None  # it recorded the base commit's tree; None where there is no base commit
+    distance: int | None = None  # commits behind the base commit
+    rerun_commit: str | None = None  # the commit to run for more trials of this side, if there is one
+
+    @property
+    def run(self) -> Run | None:
+        return self.runs[0] if self.runs else None

@@ -1,0 +1,50 @@
+"""What a rule found, as data. `reports/sentences.py` has the words for each."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent_eval_action.model.runs import Failure
+
+Direction = Literal["higher", "lower"]
+# A label turns a "regression" into "accepted". It cannot waive a "threshold": the script's `RegressionError`.
+Severity = Literal["error", "threshold", "regression", "accepted", "warning", "note"]
+
+# fmt: off
+Rule = Literal[
+    # Running the scripts
+    "empty_run", "no_cases", "no_experiment", "unfinished_cases", "crashed_cases", "script_stopped",
+    "script_failed", "script_warning", "script_threshold", "too_many_scores",
+    # What the policy names and the baseline held
+    "lacks_experiment", "lacks_score", "lacks_case", "baseline_unavailable", "baseline_warning",
+    "new_experiment", "removed_experiments", "removed_cases", "edited_cases", "added_cases",
+    "crashed_in_baseline", "no_shared_case", "evaluators_changed", "required_edited",
+    # Changes from the baseline
+    "mean_worse", "within_tolerance", "deterministic_worse", "broken_cases", "ungated_worse",
+    "approved_now_failing", "latency_worse", "latency_ungated", "run_score_ungated", "too_few_cases",
+    "not_comparable", "not_in_baseline", "lost_scores", "crashes_not_compared", "crashes_left_out",
+    # Floors, ceilings and required cases
+    "mean_limit", "mean_limit_with_crashes", "p95_limit", "case_limit", "run_score_limit",
+    "usage_left_out", "usage_unknown", "price_unknown", "required_failed", "required_unscored",
+]
+# fmt: on
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    severity: Severity
+    rule: Rule
+    metric: str | None = None
+    names: list[str] = []  # the cases concerned or, in a few rules, the scores or experiments
+    value: float | str | None = None
+    baseline: float | None = None
+    limit: float | str | None = None  # the floor, ceiling, threshold or tolerance that applied
+    better: Direction | None = None
+    detail: str = ""  # quoted from elsewhere, such as an exception's message
+    failure: Failure | None = None
+    on_baseline: bool = False  # another baseline might not give it
+    under: Literal["policy", "base_policy", "approved"] = "policy"
+    text: str = ""  # its sentence, in a summary only
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity in ("error", "threshold", "regression")

@@ -1,0 +1,177 @@
+"""From a verdict to the `Summary` that every report shows."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from agent_eval_action.comparison.explanation import tallies
+from agent_eval_action.comparison.explanation.diff import diff_steps
+from agent_eval_action.comparison.explanation.explain import explain
+from agent_eval_action.comparison.pairing import ScoreTable, exceeds
+from agent_eval_action.comparison.rules.failures import errored_cases, unfinished_cases
+from agent_eval_action.comparison.verdict import ExperimentVerdict, Verdict
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.findings import Severity
+from agent_eval_action.model.runs import UNDATED, Experiment, Trial, as_text
+from agent_eval_action.model.summary import (
+    MAX_ROWS,
+    ROW_CHARACTERS,
+    SUMMARY_FORMAT,
+    BaselineInfo,
+    CaseRow,
+    Crash,
+    ExperimentSummary,
+    Explanation,
+    Spent,
+    Summary,
+)
+from agent_eval_action.reports import sentences
+from agent_eval_action.reports.links import experiment_url, trace_url
+from agent_eval_action.reports.numbers import money
+from agent_eval_action.text import shortened
+
+MAX_CAUSES = 20
+
+
+def summarize(
+    verdict: Verdict, *, command: str = "", spent: Spent | None = None, notes: Sequence[str] = ()
+) -> Summary:
+    candidate = verdict.candidate
+    experiments = [_experiment(one, verdict) for one in verdict.experiments]
+    if (
+        spent
+        and spent.cost_usd
+        and exceeds(spent.cost_usd, sum(one.total_cost_usd or 0 for one in experiments))
+    ):
+        experiments[0].notes.append(
+            f"This command spent {money(spent.cost_usd)}, with the base and the judges."
+        )
+    return Summary(
+        format=SUMMARY_FORMAT,
+        status=verdict.status,
+        experiments=experiments,
+        created_at=candidate.created_at,
+        commit=candidate.git.commit if candidate.git else None,
+        baseline=_baseline(verdict.baseline),
+        shard=candidate.shard,
+        command=command,
+        case_text=candidate.case_text,
+        spent=spent or Spent(),
+        notes=[*verdict.gate.notes, *notes],
+    )
+
+
+def _baseline(baseline: Baseline) -> BaselineInfo:
+    info = BaselineInfo(baseline.state, baseline.source, exact=baseline.exact, distance=baseline.distance)
+    if run := baseline.run:
+        info.commit = baseline.commit or (run.git.commit if run.git else None)
+        info.created_at, info.pooled = None if run.created_at == UNDATED else run.created_at, run.pooled
+    return info
+
+
+def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
+    pair, experiment, errored = own.pair, own.pair.candidate, errored_cases(own.pair.candidate)
+    standing = [finding for finding in own.findings if finding.blocks and finding.severity != "error"]
+    blocked = {finding.metric for finding in standing}
+    cleared = [suspect.case for suspect in own.suspects if suspect.outcome == "flaky"]
+    failures = [finding.failure for finding in reversed(own.findings) if finding.failure]
+    summary = ExperimentSummary(
+        own.name,
+        own.status,
+        script=own.script,
+        cases=len(experiment.cases),
+        errored=len(errored),
+        scored=len(experiment.cases) - len({*errored, *unfinished_cases(experiment)}),
+        has_error=own.status == "error",
+        has_regression=bool(standing),
+        baseline_blocks=any(finding.on_baseline for finding in standing),
+        incomplete=any(finding.rule in ("unfinished_cases", "script_stopped") for finding in own.findings),
+        metrics={name: replace(metric, blocks=name in blocked) for name, metric in own.metrics.items()},
+        trials=max((case.planned for case in experiment.cases.values()), default=verdict.candidate.trials),
+        categories=tallies.categories(pair),
+        judge_cost_usd=tallies.judge_cost(experiment),
+        total_cost_usd=tallies.total_cost(experiment),
+        pass_k=tallies.pass_k(pair, own.policy),
+        newly_failing=own.changes.newly_failing,
+        fixed=own.changes.having("fixed"),
+        flaky=list(dict.fromkeys(tallies.flaky(pair, pair.deciding(own.policy)) + cleared)),
+        added=pair.added,
+        removed=pair.removed,
+        edited=pair.edited,
+        suspects=own.suspects,
+        reruns=sum(len(case.all_trials) - len(case.trials) for case in experiment.cases.values()),
+        crashes=[Crash(sentences.place(f), sentences.describe(f), f.traceback) for f in failures]
+        + _crashes(experiment),
+        rows=[_row(own, key) for key in own.changes.worst_first(MAX_ROWS)],
+        explanation=_explanation(own, verdict),
+        langfuse_url=experiment_url(experiment, pair.baseline),
+    )
+    summary.findings = [replace(one, text=sentences.finding_sentence(one, summary)) for one in own.findings]
+
+    def texts(severity: Severity) -> list[str]:
+        return list(dict.fromkeys(one.text for one in summary.findings if one.severity == severity))
+
+    summary.reasons = texts("error") + texts("threshold") + texts("regression")
+    summary.accepted, summary.warnings, summary.notes = texts("accepted"), texts("warning"), texts("note")
+    return summary
+
+
+def _explanation(own: ExperimentVerdict, verdict: Verdict) -> Explanation:
+    explanation = Explanation(groups=tallies.break_down(own.pair, own.metrics, own.policy.group_by))
+    if own.pair.baseline and verdict.baseline.run:
+        regressed = own.changes.newly_failing or own.changes.having("worse")
+        causes = explain(verdict.candidate, verdict.baseline.run, own.pair, regressed, own.metrics)
+        explanation.findings = sentences.cause_sentences(causes)
+        explanation.differences = sentences.difference_sentences(causes)
+        explanation.cost, explanation.latency = map(causes.attributions.get, ("cost_usd", "latency_s"))
+    return explanation
+
+
+def _crashes(experiment: Experiment) -> list[Crash]:
+    """Grouped by message, whatever numbers it holds; where that makes too many groups, by type alone."""
+    failed = [(key, one) for key, case in experiment.cases.items() for t in case.trials for one in t.failures]
+    messages = [re.sub(r"\d+", "", failure.message[:ROW_CHARACTERS]) for _, failure in failed]
+    if len(set(messages)) > MAX_CAUSES:
+        messages = [""] * len(failed)
+    groups: dict[tuple[str, ...], Crash] = {}
+    for (key, failure), message in zip(failed, messages, strict=True):
+        cause = (sentences.place(failure), failure.name, message)
+        if cause not in groups:
+            groups[cause] = Crash(cause[0], sentences.describe(failure), failure.traceback)
+        if groups[cause].cases[-1:] != [key]:
+            groups[cause].cases.append(key)
+    return sorted(groups.values(), key=lambda crash: -len(crash.cases))
+
+
+def _row(own: ExperimentVerdict, key: str) -> CaseRow:
+    pair, case = own.pair, own.pair.after.cases[key]
+    before, after = own.changes.telling_trials(key)
+    row = CaseRow(key, own.changes.changes[key], scores=_scores(pair.after, key, after))
+    row.input, row.expected, row.after = map(_text, (case.input, case.expected, after.output))
+    row.trace_url = trace_url(pair.candidate, after)
+    row.comments = {
+        score.name: _text(score.value if score.kind == "text" else score.comment)
+        for score in after.scores
+        if score.comment or (score.kind == "text" and score.value)
+    }
+    if after.failures:
+        row.error = (
+            f"{sentences.place(after.failures[0])}: {sentences.describe(after.failures[0], ROW_CHARACTERS)}"
+        )
+    if before:
+        row.baseline_scores, row.before = _scores(pair.before, key, before), _text(before.output)
+        if row.change != "same" and not (after.crashed or after.steps_missing or before.steps_missing):
+            row.diff = diff_steps(before.steps, after.steps)
+    return row
+
+
+def _text(value: object) -> str:
+    return shortened(as_text(value), ROW_CHARACTERS)
+
+
+def _scores(table: ScoreTable, key: str, trial: Trial) -> dict[str, float | str]:
+    means = table.means[key]
+    scores: dict[str, float | str] = {name: float(means[name]) for name in table.scores if name in means}
+    labels = (score for score in trial.scores if score.kind == "categorical" and score.value is not None)
+    return scores | {score.name: _text(score.value) for score in labels}
