@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.reports.numbers import count
-from agent_eval_action.text import listed
+from agent_eval_action.text import count, listed
 
 if TYPE_CHECKING:
     from agent_eval_action.langfuse.datasets import PushOutcome
