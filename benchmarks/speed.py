@@ -163,14 +163,23 @@ def latency():
 
 
 def scale():
-    for cases in (1000, 10_000):
-        work = {**INSTANT, "CASES": cases, "SPANS": 10, "WORDS": 100}
-        before, after = f"before-{cases}", f"after-{cases}"
+    """5 kB of step text a case. A check in the policy makes `score` read the steps."""
+    Path("agent-eval.toml").write_text('[checks.loud]\nkind = "contains"\nvalue = "QUESTION"\n')
+    command = program("ours", "agent-eval")
+    for cases in (1000, 20_000, 50_000):
+        work = {**INSTANT, "CASES": cases, "SPANS": 10, "WORDS": 42}
+        before, after, *shards = (f"{name}-{cases}" for name in ("before", "after", "first", "second"))
+        against = ("--baseline", before, "--no-notebook")
         ours(work, "--no-notebook", out=before)
-        whole = ours({**work, "WORSE": 1}, "--baseline", before, out=after)
-        stored = timed([program("ours", "agent-eval"), "compare", after, "--baseline", before])
-        page_mb, comment = (Path(after, name).stat().st_size for name in ("report.html", "comment.md"))
-        row(f"{cases:,}", whole, stored, f"{page_mb / 1e6:.2f} MB", f"{comment / 1000:.0f} kB")
+        times = [ours({**work, "WORSE": 1}, *against, out=after)]
+        for number, shard in enumerate(shards, start=1):
+            ours({**work, "WORSE": 1}, "--no-notebook", "--shard", f"{number}/2", out=shard)
+        times += [
+            timed([command, *job, *against], work)
+            for job in (["compare", after], ["merge", *shards], ["score", after])
+        ]
+        row(f"{cases:,}", *times, timed([command, "approve", after]))
+    Path("agent-eval.toml").unlink()
 
 
 def main():

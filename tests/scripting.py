@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from agent_eval_action.jobs import run as pipeline
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from tests.support import write
 
 PRELUDE = """\

@@ -5,8 +5,8 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.jobs.options import Options
 from agent_eval_action.jobs.run import run
+from agent_eval_action.jobs.setup import Options
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.summary import Metric, Status, Summary
 from agent_eval_action.reports.terminal import render_terminal

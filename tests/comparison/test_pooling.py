@@ -1,6 +1,6 @@
 import pytest
 
-from agent_eval_action.baselines.pooling import alike, pool
+from agent_eval_action.baselines.comparable import alike, pool
 from agent_eval_action.model.runs import Git, Step
 from tests.comparison.builders import cases_of, scored
 

@@ -15,9 +15,9 @@ from agent_eval_action.action.inputs import Inputs, build_options, install_sdks
 from agent_eval_action.action.step import TRUNCATED, result_json
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context
-from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.summary import ExperimentSummary, Summary, read_summary
-from agent_eval_action.reports.result import result_v1
+from agent_eval_action.reports.ci_files import result_v1
 from tests.fakes.github import TOKEN, zipped
 from tests.github.project import AGENT, POLICY, SCRIPT, breaking
 from tests.github.result_shape import in_v1_shape
@@ -182,7 +182,7 @@ def test_each_switch_tests_its_own_condition(
         ({"shard": "5/4"}, "`shard` is `5/4`"),
         ({"shard": "1/4", "merge_shards": "."}, "to one job after them"),
         ({"merge_shards": "evals"}, "holds no run.jsonl"),
-        ({"dataset_name": "a", "dataset_version": "yesterday"}, "`yesterday` is not a time"),
+        ({"dataset_name": "a", "dataset_version": "yesterday"}, "`yesterday` is not an ISO time"),
         ({"notebook": "mine.ipynb"}, "`notebook` is `mine.ipynb`"),
         ({"working_directory": "nowhere"}, "`working_directory` is `nowhere`"),
         ({"python": "python0"}, "`python` is `python0`"),

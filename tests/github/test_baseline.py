@@ -14,7 +14,7 @@ from agent_eval_action.cli.github import history
 from agent_eval_action.git import fetch_commit, find_commit, git
 from agent_eval_action.github import artifacts
 from agent_eval_action.github.context import Context
-from agent_eval_action.github.label import is_accepted
+from agent_eval_action.github.pull_request import is_accepted
 from agent_eval_action.github.target import Target, fetch_base, find_target
 from agent_eval_action.kit.history import load_history
 from agent_eval_action.model.policy import MetricRule, Policy

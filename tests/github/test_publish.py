@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_eval_action.action.relay import relay
+from agent_eval_action.action.publishing import relay
 from agent_eval_action.cli.github import publish as publish_command
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.artifacts import MAX_BYTES

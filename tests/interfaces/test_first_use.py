@@ -9,7 +9,7 @@ import yaml
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import run as pipeline
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from agent_eval_action.reports.terminal import render_terminal
 from agent_eval_action.starter.project import initialise
 from tests.fakes.server import FakeServer

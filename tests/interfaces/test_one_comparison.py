@@ -19,7 +19,7 @@ from agent_eval_action.model.runs import Step
 from agent_eval_action.model.summary import read_summary
 from agent_eval_action.running.rescoring import graders_digest
 from agent_eval_action.scoring.graders.checks import check
-from agent_eval_action.scoring.pricing.prices import prices_for
+from agent_eval_action.scoring.pricing import prices_for
 from tests.support import agent_eval, make_run, tool, trial, write
 
 GATES = '[metrics.cost_usd]\nbetter = "lower"\n'

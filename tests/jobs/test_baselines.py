@@ -11,7 +11,7 @@ import pytest
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import stored
 from agent_eval_action.jobs.merge import merge
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
 from tests.scripting import calls, commit, only, run, script

@@ -4,7 +4,7 @@ import pytest
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import merge as merging
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from tests.scripting import calls, only, run, script
 
 

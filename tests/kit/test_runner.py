@@ -15,7 +15,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import compare_stored as compare
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import write_run

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from agent_eval_action.jobs.options import Options
 from agent_eval_action.jobs.run import run as run_pipeline
+from agent_eval_action.jobs.setup import Options
 from tests.node.projects import SDKS, installed, installed_sdk, run
 from tests.support import ROOT
 

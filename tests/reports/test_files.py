@@ -1,13 +1,15 @@
 """junit.xml and result.json."""
 
 import json
+from typing import get_args
 
 import pytest
 from junitparser import JUnitXml
 
+from agent_eval_action.model.findings import Rule
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.reports.junit import render_junit
-from agent_eval_action.reports.result import result_v1
+from agent_eval_action.reports.ci_files import render_junit, result_v1
+from agent_eval_action.reports.sentences import SENTENCES
 from tests.github.result_shape import in_v1_shape
 from tests.reports.states import STATES, alone, cases_of, crashing, support
 
@@ -74,3 +76,7 @@ def test_items_come_from_first_trials_of_all_the_scripts_experiments():
     assert (first["item"]["experiment"], first["output"]) == ("support", "Refunded order 0.")
     assert first["evaluations"][0] == {"name": "accuracy", "value": True, "data_type": "BOOLEAN"}
     assert (crashed["item"]["errors"], crashed["evaluations"]) == (["RuntimeError: 429"], [])
+
+
+def test_every_rule_has_its_words():
+    assert SENTENCES.keys() == set(get_args(Rule))

@@ -5,7 +5,7 @@ from agent_eval_action.model.events import Span
 from agent_eval_action.model.policy import parse_policy
 from agent_eval_action.model.runs import Case, Step, Trial
 from agent_eval_action.scoring.graders.checks import check
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.reading import read_steps
 
 AT = datetime(2027, 1, 1, 12, tzinfo=UTC)

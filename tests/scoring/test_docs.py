@@ -3,10 +3,9 @@ import re
 import pytest
 
 from agent_eval_action.model.policy import Judge
-from agent_eval_action.scoring.graders.agent_metrics import METRICS
-from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
+from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS, METRICS
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from tests.scoring.builders import AT, policy
 from tests.support import ROOT
 

@@ -13,7 +13,7 @@ from agent_eval_action.model.runs import Case, Step, Trial
 from agent_eval_action.scoring.graders import endpoint
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.graders.rubrics import MalformedReply, materials, read_verdict
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, model_step, policy
 from tests.support import tool, trial

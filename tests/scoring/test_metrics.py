@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import Case, Step, Trial
-from agent_eval_action.scoring.graders.agent_metrics import METRICS
-from agent_eval_action.scoring.graders.expectations import validate_expectations
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, validate_expectations
 from tests.scoring.builders import grade, model_step, observation, priced, traced, values
 from tests.support import recorded_rows, tool, trial
 

@@ -9,7 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from agent_eval_action.model.runs import Step, Trial
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from tests.scoring.builders import AT, model_step, priced
 from tests.support import make_run
 
@@ -133,7 +133,7 @@ from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import Case, Step, Trial
 from agent_eval_action.scoring.graders import checks
 from agent_eval_action.scoring.graders import judges
-from agent_eval_action.scoring.pricing import prices
+from agent_eval_action.scoring import pricing as prices
 from agent_eval_action.running import rescoring as rescore
 own = prices.Prices({"mine": {"input": 1}}, None)
 trial = Trial(steps=[Step("1", "model", "a", model="mine", usage={"input": 1})])

@@ -12,7 +12,7 @@ import pytest
 
 from agent_eval_action.model.runs import Case, Trial
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from tests.fakes.model import FakeModel
 from tests.scoring.builders import AT, policy
 from tests.support import ROOT

@@ -12,7 +12,7 @@ from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.rescoring import graders_digest, needs_rescoring
 from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from tests.fakes.model import FakeModel, in_turn
 from tests.scoring.builders import AT, policy
 from tests.support import make_run, tool, trial, write

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agent_eval_action.model.events import Span
 from agent_eval_action.model.runs import digest
-from agent_eval_action.scoring.steps import conventions
+from agent_eval_action.scoring.steps import reading
 from agent_eval_action.scoring.steps.content import CUT, MAX_RESULT_CHARACTERS
 from tests.scoring.builders import generation, observation, traced
 
@@ -197,11 +197,11 @@ def test_the_spans_that_a_langfuse_server_mapped(reference):
 
 
 KEYS = [
-    *conventions.KIND,
-    *conventions.MODEL,
-    *conventions.INPUT,
-    *conventions.COST,
-    *sorted(conventions.USAGE_KEYS),
+    *reading.KIND,
+    *reading.MODEL,
+    *reading.INPUT,
+    *reading.COST,
+    *sorted(reading.USAGE_KEYS),
 ]
 KEYS += ["langfuse.observation.usage_details", "langfuse.observation.cost_details"]
 ODD = ["tool", "chat", "{", "{1: {2}}", '{"input": 1e999}', '{"total": 1' + "0" * 400 + "}", "[" * 5000]

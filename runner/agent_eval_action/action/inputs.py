@@ -11,7 +11,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.keys import chosen_key, default_key
 from agent_eval_action.github.target import fetch_base, find_target
-from agent_eval_action.jobs.options import Options, parse_shard
+from agent_eval_action.jobs.setup import Options, parse_shard
 from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import RUN_FILE
@@ -135,7 +135,7 @@ def _add_base(options: Options, inputs: Inputs, context: Context, key: str) -> N
         return find_baseline(context, key, target)
 
     def accepted() -> bool:
-        from agent_eval_action.github.label import is_accepted
+        from agent_eval_action.github.pull_request import is_accepted
 
         return is_accepted(context)
 

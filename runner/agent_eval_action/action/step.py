@@ -18,7 +18,7 @@ from agent_eval_action.jobs.run import run
 from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.model.runs import Failure, Run, Script
 from agent_eval_action.model.summary import SUMMARY_FILE, SUMMARY_FORMAT, ExperimentSummary, Summary
-from agent_eval_action.reports.result import result_v1
+from agent_eval_action.reports.ci_files import result_v1
 from agent_eval_action.reports.terminal import render_terminal
 
 RESULT_FILE = "result.json"
@@ -58,7 +58,7 @@ def run_action() -> None:
     inputs = Inputs()
     context = Context.read(inputs.text("github_token"))
     if inputs.flag("publish_workflow_run", False):
-        from agent_eval_action.action.relay import relay
+        from agent_eval_action.action.publishing import relay
 
         relay(context)
         set_outputs(failed=False, blocks=False)

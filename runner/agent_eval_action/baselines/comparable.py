@@ -1,18 +1,80 @@
 """Makes a baseline differ from the candidate only by its agent."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 from copy import deepcopy
 
 from msgspec.structs import replace
 
-from agent_eval_action.baselines.pooling import pool
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
-from agent_eval_action.model.runs import Run
+from agent_eval_action.model.runs import Experiment, Run
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.rescoring import OverBudget, graders_digest, needs_rescoring, rescored
-from agent_eval_action.scoring.pricing.prices import prices_for
+from agent_eval_action.scoring.pricing import prices_for
+
+MAX_POOLED = 5
+
+
+def alike(first: Run, second: Run) -> bool:
+    """Whether two runs differ only by chance: same code, cases, graders, models and prompt versions."""
+    if not _code(first) or (_code(first), first.graders) != (_code(second), second.graders):
+        return False
+    twins = [(own, second.counterpart(own, first)) for own in first.experiments.values()]
+    return len(first.experiments) == len(second.experiments) and all(
+        twin is not None and _fingerprint(own) == _fingerprint(twin) for own, twin in twins
+    )
+
+
+def pool(runs: Sequence[Run]) -> Run:
+    """The first run, with the trials of up to four more that are like it. The runs are left as they are."""
+    newest = runs[0]
+    kept = [newest]
+    for run in runs[1:]:
+        # One run given twice is no new evidence.
+        if len(kept) < MAX_POOLED and run not in kept and alike(newest, run):
+            kept.append(run)
+    if len(kept) == 1:
+        return newest
+    experiments = {}
+    for name, experiment in newest.experiments.items():
+        twins = [twin for run in kept if (twin := run.counterpart(experiment, newest))]
+        cases = {
+            key: replace(
+                case,
+                trials=[trial for twin in twins for trial in twin.cases[key].trials],
+                candidate_reruns=[],
+                base_reruns=[],
+            )
+            for key, case in experiment.cases.items()
+        }
+        experiments[name] = replace(experiment, cases=cases)
+    return replace(newest, experiments=experiments, pooled=sum(run.pooled for run in kept))
+
+
+def _code(run: Run) -> str:
+    """The git tree; with uncommitted changes or no repository, the digest of the code."""
+    return (run.git and run.git.tree) or run.code
+
+
+def _fingerprint(experiment: Experiment) -> tuple[object, ...]:
+    steps = (
+        step
+        for case in experiment.cases.values()
+        for trial in case.trials
+        for step in (*trial.steps, *trial.judge_steps)
+    )
+    return (
+        experiment.sources,
+        experiment.evaluators,
+        # By content: a dataset that is not pinned has a new version at each run.
+        {key: (case.digest, case.metadata) for key, case in experiment.cases.items()},
+        {used for step in steps for used in (step.model, step.prompt) if used},
+        # A remote agent has no steps, and scripts name its model here.
+        {key: value for key, value in experiment.metadata.items() if re.search("model|prompt", key, re.I)},
+    )
 
 
 def comparable(baseline: Baseline, candidate: Run, policy: Policy, budget: Budget | None) -> Baseline:
@@ -36,7 +98,7 @@ def comparable(baseline: Baseline, candidate: Run, policy: Policy, budget: Budge
 def matched(run: Run, candidate: Run) -> Run:
     """A run read from Langfuse lacks the ids of local items, and takes them from the candidate."""
     if run.origin == "langfuse":
-        from agent_eval_action.langfuse.cases import match_to
+        from agent_eval_action.langfuse.experiments import match_to
 
         match_to(run := deepcopy(run), candidate)
     return run

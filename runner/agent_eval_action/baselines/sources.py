@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from agent_eval_action.baselines.approved import is_approved, read_approved
-from agent_eval_action.baselines.pooling import alike
+from agent_eval_action.baselines.comparable import alike
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import find_commit
 from agent_eval_action.model.baseline import Baseline

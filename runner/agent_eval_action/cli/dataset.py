@@ -3,15 +3,17 @@
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from agent_eval_action.datasets.files import is_dataset_file, read_dataset
+from agent_eval_action.datasets.writing import check_writable, write_dataset
 from agent_eval_action.errors import UserError
+from agent_eval_action.jobs.setup import iso_time
+from agent_eval_action.langfuse import datasets
+from agent_eval_action.langfuse.client import Client
+from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.text import count, listed
-
-if TYPE_CHECKING:
-    from agent_eval_action.langfuse.datasets import PushOutcome
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
@@ -42,9 +44,6 @@ def push(file: Path, name: str | None, prune: bool) -> None:
     Example:
       agent-eval dataset push cases.csv support
     """
-    from agent_eval_action.datasets.files import read_dataset
-    from agent_eval_action.langfuse import datasets
-    from agent_eval_action.langfuse.client import Client
 
     items, name = read_dataset(file), name or file.stem
     with Client() as client:
@@ -67,13 +66,10 @@ def pull(name: str, file: Path, version: str | None, force: bool) -> None:
     Example:
       agent-eval dataset pull support cases.csv
     """
-    from agent_eval_action.datasets.writing import check_writable, write_dataset
-    from agent_eval_action.langfuse import datasets
-    from agent_eval_action.langfuse.client import Client
 
     check_writable(file, force)
     with Client() as client:
-        items = datasets.pull(client, name, version and _moment(version))
+        items = datasets.pull(client, name, iso_time(version))
     if not items:
         raise UserError(
             f"`{name}` has no active cases{f' at {version}' if version else ''}; nothing written."
@@ -107,11 +103,6 @@ def from_traces(
     Example:
       agent-eval dataset from-traces bad.csv --score feedback --below 0.5
     """
-    from agent_eval_action.datasets.files import is_dataset_file
-    from agent_eval_action.datasets.writing import check_writable, write_dataset
-    from agent_eval_action.langfuse import datasets, production
-    from agent_eval_action.langfuse.client import Client
-    from agent_eval_action.model.privacy import Secrets
 
     if bool(trace_ids) == bool(score):
         raise UserError("After TARGET, give either trace ids or --score NAME.")
@@ -120,13 +111,13 @@ def from_traces(
     with Client() as client:
         if score:
             since = datetime.now(UTC) - timedelta(days=days)
-            if not (items := production.low_scoring_cases(client, score, below, since, limit)):
+            if not (items := datasets.low_scoring_cases(client, score, below, since, limit)):
                 raise UserError(
                     f"No production trace with an input has `{score}` below {below:g} in the last {days} "
                     "days. Check the name, or raise --below or --days."
                 )
         else:
-            found = production.cases_from_traces(client, list(trace_ids))
+            found = datasets.cases_from_traces(client, list(trace_ids))
             if missing := [trace_id for trace_id, item in found.items() if item is None]:
                 raise UserError(f"Langfuse has no trace with an input for {listed(missing)}. Check the ids.")
             items = list(filter(None, found.values()))
@@ -140,15 +131,7 @@ def from_traces(
     click.echo("Review them: they hold your users' text, and may still need an expected output.")
 
 
-def _moment(text: str) -> str:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise UserError(f"--version is `{text}`. Give an ISO time, such as 2027-01-02T12:00:00Z.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
-
-
-def _report(name: str, pushed: "PushOutcome") -> None:
+def _report(name: str, pushed: datasets.PushOutcome) -> None:
     counts = f"{len(pushed.added)} added, {len(pushed.updated)} updated, {len(pushed.unchanged)} unchanged"
     click.echo(f"`{name}`: {counts}.")
     if pushed.altered:

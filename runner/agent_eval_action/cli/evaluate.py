@@ -16,7 +16,7 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import merge as merging
 from agent_eval_action.jobs import run as running
 from agent_eval_action.jobs import stored
-from agent_eval_action.jobs.options import Options, Outcome, parse_shard
+from agent_eval_action.jobs.setup import Options, Outcome, parse_shard
 from agent_eval_action.log import log
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.summary import EXIT_CODES

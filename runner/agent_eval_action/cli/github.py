@@ -71,7 +71,7 @@ def history(branch: str, out: Path, key: str | None, limit: int) -> None:
       agent-eval history --branch main --out history
       agent-eval notebook trends history
     """
-    from agent_eval_action.action.downloads import download_history
+    from agent_eval_action.baselines.artifact_search import download_history
     from agent_eval_action.github.rest import Api
 
     api = Api(Context.read(variable("GITHUB_TOKEN")))

@@ -8,8 +8,13 @@ from msgspec.structs import replace
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.rules.coverage import check_pairing, lacking
-from agent_eval_action.comparison.rules.failures import check_cases, check_script, errored_cases
+from agent_eval_action.comparison.rules.coverage import (
+    check_cases,
+    check_pairing,
+    check_script,
+    errored_cases,
+    lacking,
+)
 from agent_eval_action.comparison.rules.limits import check_limits
 from agent_eval_action.comparison.rules.regressions import check_changes, gates_on_baseline
 from agent_eval_action.comparison.rules.suspects import Confirmation, find_flips

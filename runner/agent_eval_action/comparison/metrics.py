@@ -9,7 +9,7 @@ from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
 from agent_eval_action.model.summary import Metric
 
 if TYPE_CHECKING:
-    from agent_eval_action.comparison.statistics.significance import Significance
+    from agent_eval_action.comparison.statistics.permutation import Significance
 
 # With the case check's 0.5%, these make one false-block budget of 5%.
 PRIMARY_BUDGET = 0.035
@@ -66,8 +66,11 @@ def _usage_note(name: str, experiment: Experiment) -> tuple[str | None, bool]:
 
 
 def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
-    from agent_eval_action.comparison.statistics.shuffling import Samples  # NumPy loads only to compare
-    from agent_eval_action.comparison.statistics.significance import run_alone, run_together
+    from agent_eval_action.comparison.statistics.permutation import (
+        Samples,  # NumPy loads only to compare
+        run_alone,
+        run_together,
+    )
 
     samples, offsets, all_samples = {}, {}, Samples(pair)
     for name, metric in metrics.items():

@@ -15,7 +15,7 @@ from agent_eval_action.datasets.json_values import DECODER, TOO_DEEP, check_valu
 from agent_eval_action.datasets.rows import SPREADSHEET_SUFFIXES, SUFFIXES, FileRow, placed_rows
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import digest
-from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
+from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS
 from agent_eval_action.text import snake_case
 
 DatasetItem = dict[str, Any]

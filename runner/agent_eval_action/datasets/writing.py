@@ -16,15 +16,10 @@ from agent_eval_action.datasets.files import (
     cell_value,
     expectation_of,
 )
-from agent_eval_action.datasets.rows import (
-    LINES_SUFFIXES,
-    SPREADSHEET_SUFFIXES,
-    YAML_SUFFIXES,
-    check_suffix,
-)
+from agent_eval_action.datasets.rows import LINES_SUFFIXES, SPREADSHEET_SUFFIXES, YAML_SUFFIXES, check_suffix
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import as_text, digest
-from agent_eval_action.scoring.graders.expectations import EXPECTATIONS
+from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
 COLUMNS = (*ITEM_FIELDS[:3], *JSON_COLUMNS, *EXPECTATIONS, "metadata")

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.jobs.run import run
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.policy import POLICY_FILE
 
 PROJECT = Path(__file__).with_name("support")

@@ -13,8 +13,7 @@ from agent_eval_action.baselines.sources import stored_baseline
 from agent_eval_action.comparison.verdict import Gate
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit, git_bytes
-from agent_eval_action.jobs.options import Options
-from agent_eval_action.jobs.setup import wrong_folder
+from agent_eval_action.jobs.setup import Options, wrong_folder
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import POLICY_FILE, Policy, parse_policy
 from agent_eval_action.model.runs import Run

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs import setup
-from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.jobs.run import run_to_verdict
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.run_file import read_run
 from agent_eval_action.model.runs import Run, Script
 

@@ -9,14 +9,13 @@ import msgspec
 
 from agent_eval_action.baselines.sources import git_ref
 from agent_eval_action.comparison.verdict import Verdict
-from agent_eval_action.jobs.options import Options, Outcome
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.run_file import BASELINE_FILE, write_run
 from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import SUMMARY_FILE
+from agent_eval_action.reports.ci_files import render_junit, result_v1
 from agent_eval_action.reports.comment import render_comment
-from agent_eval_action.reports.junit import render_junit
 from agent_eval_action.reports.notebook.process import Report
-from agent_eval_action.reports.result import result_v1
 from agent_eval_action.reports.summarize import summarize
 from agent_eval_action.running.budget import Budget
 

@@ -13,9 +13,9 @@ from agent_eval_action.git import fetch_commit
 from agent_eval_action.home import HOME
 from agent_eval_action.jobs import setup
 from agent_eval_action.jobs.gate import gate_for, own_approved
-from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
 from agent_eval_action.jobs.settle import settle
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.log import log
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
@@ -26,7 +26,7 @@ from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.recorder import JobState
 from agent_eval_action.running.runner import BASE_JOURNAL, Runner
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.pricing.prices import prices_for
+from agent_eval_action.scoring.pricing import prices_for
 
 # What must be equal for stored trials to stand in for new ones, and how to say so.
 SAME_TO_RESUME = {

@@ -1,7 +1,10 @@
-"""From the options to what a run needs: its policy, scripts, launcher, folder and header."""
+"""A job's options, and what a run needs from them: its policy, scripts, launcher, folder and header."""
 
 import json
 import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
@@ -13,16 +16,59 @@ from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import git
 from agent_eval_action.home import home
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.events import Job
 from agent_eval_action.model.policy import POLICY_FILE, Policy, load_policy
 from agent_eval_action.model.privacy import Privacy, Secrets
 from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
-from agent_eval_action.model.summary import SUMMARY_FILE
+from agent_eval_action.model.summary import SUMMARY_FILE, Summary
 from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.launcher import AGENT, Launcher, find_python
 from agent_eval_action.running.rescoring import graders_digest
 from agent_eval_action.running.runner import code_digest
+
+
+def parse_shard(text: str) -> tuple[int, int] | None:
+    """None unless the text is I/N, with I from 1 to N."""
+    match = re.fullmatch(r"([0-9]{1,6}) */ *([0-9]{1,6})", text)
+    return (int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) else None
+
+
+@dataclass
+class Options:
+    paths: list[str] = field(default_factory=list)  # scripts; for `compare` and `merge`, runs
+    out: Path | None = None
+    # RUNs, an approved file, "git:REF" or "none"; or a function that finds the baseline.
+    baseline: list[str] | Callable[[], Baseline] = field(default_factory=list)
+    config: Path | None = None
+    dataset: str | None = None
+    dataset_version: str | None = None
+    trials: int | None = None
+    max_concurrency: int | None = None
+    max_spend_usd: float | None = None
+    max_cases_per_minute: float | None = None
+    python: str | None = None
+    node_modules: Path | None = None
+    notebook: bool | Path = True  # a path names the team's own notebook
+    shard: tuple[int, int] | None = None
+    resume: bool = False
+    metadata: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)  # added to the script's
+    withheld_secrets: list[str] = field(default_factory=list)  # kept from the script and every output
+    case_text: bool | None = None  # False overrides the policy
+    command: str | None = None  # reproduces the run, where that is not `agent-eval run`
+    # The commit that a pull request targets. Its policy and approved baseline apply too, and it is
+    # run when an inexact baseline would block.
+    base_commit: str | None = None
+    accepted: Callable[[], bool] = lambda: False  # asked once, just before the verdict
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    run: Run
+    summary: Summary
+
 
 DEFAULT_SCRIPTS = "evals"
 OVERRIDES = (
@@ -94,7 +140,7 @@ def launcher_for(options: Options, policy: Policy) -> Launcher:
     if policy.dataset and is_dataset_file(policy.dataset):
         job.items = read_dataset(Path(policy.dataset))
     elif policy.dataset:
-        job.dataset_name, job.dataset_version = policy.dataset, _version(policy.dataset_version)
+        job.dataset_name, job.dataset_version = policy.dataset, iso_time(policy.dataset_version)
     return Launcher(job, find_python(options.python), options.environment, options.withheld_secrets)
 
 
@@ -161,14 +207,15 @@ def withheld(run: Run, policy: Policy) -> Run:
     return Privacy(replace(run, case_text=run.case_text and policy.case_text, step_text=step_text)).run(run)
 
 
-def _version(text: str | None) -> str | None:
+def iso_time(text: str | None) -> str | None:
+    """A dataset's version as Langfuse takes it. A time with no zone is UTC."""
     if not text:
         return None
     try:
-        time = datetime.fromisoformat(text)
+        time = datetime.fromisoformat(text.strip())
     except ValueError:
         raise UserError(
-            f"The dataset version `{text}` is not a time. Write it as 2027-01-31T12:00:00Z."
+            f"The dataset version `{text}` is not an ISO time. Write it as 2027-01-31T12:00:00Z."
         ) from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).isoformat()
 

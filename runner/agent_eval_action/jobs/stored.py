@@ -11,14 +11,14 @@ from agent_eval_action.comparison.compare import compare
 from agent_eval_action.comparison.verdict import Verdict
 from agent_eval_action.jobs import setup
 from agent_eval_action.jobs.gate import gate_for
-from agent_eval_action.jobs.options import Options, Outcome
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
+from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import RUN_FILE, copy_run, run_file, write_run
 from agent_eval_action.model.runs import Run
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.rescoring import rescored
-from agent_eval_action.scoring.pricing.prices import prices_for
+from agent_eval_action.scoring.pricing import prices_for
 
 
 def compare_stored(options: Options, *, score_again: bool = False) -> Outcome:

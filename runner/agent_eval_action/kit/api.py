@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
-from agent_eval_action.jobs.options import Options
+from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import stored_verdict, under_policy
 from agent_eval_action.kit import frames, report
 from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, open_run

@@ -32,7 +32,7 @@ from agent_eval_action.kit.markup import (
 from agent_eval_action.kit.report import diff_table, score_cell
 from agent_eval_action.model.runs import Case, Experiment, Failure, Score, Step, Trial, as_text
 from agent_eval_action.reports import numbers
-from agent_eval_action.reports.links import trace_url
+from agent_eval_action.reports.summarize import trace_url
 from agent_eval_action.text import shortened
 
 TEXT_CHARACTERS = 10_000

@@ -10,11 +10,11 @@ Direction = Literal["higher", "lower"]
 # A label turns a "regression" into "accepted". It cannot waive a "threshold": the script's `RegressionError`.
 Severity = Literal["error", "threshold", "regression", "accepted", "warning", "note"]
 
-# fmt: off
 Rule = Literal[
     # Running the scripts
-    "empty_run", "no_cases", "no_experiment", "unfinished_cases", "crashed_cases", "script_stopped",
-    "script_failed", "script_warning", "script_threshold", "too_many_scores",
+    "empty_run", "no_cases", "no_experiment", "unfinished_cases", "crashed_cases", "too_many_crashes",
+    "tolerated_crashes", "script_stopped", "script_unfinished", "script_failed", "script_warning",
+    "script_threshold", "too_many_scores",
     # What the policy names and the baseline held
     "lacks_experiment", "lacks_score", "lacks_case", "baseline_unavailable", "baseline_warning",
     "new_experiment", "removed_experiments", "removed_cases", "edited_cases", "added_cases",
@@ -23,11 +23,11 @@ Rule = Literal[
     "mean_worse", "within_tolerance", "deterministic_worse", "broken_cases", "ungated_worse",
     "approved_now_failing", "latency_worse", "latency_ungated", "run_score_ungated", "too_few_cases",
     "not_comparable", "not_in_baseline", "lost_scores", "crashes_not_compared", "crashes_left_out",
+    "run_score_worse",
     # Floors, ceilings and required cases
     "mean_limit", "mean_limit_with_crashes", "p95_limit", "case_limit", "run_score_limit",
     "usage_left_out", "usage_unknown", "price_unknown", "required_failed", "required_unscored",
-]
-# fmt: on
+]  # fmt: skip
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):

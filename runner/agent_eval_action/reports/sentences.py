@@ -1,12 +1,9 @@
 """The words for each finding and each cause. Names stand between backticks."""
 
-from typing import assert_never
-
 from agent_eval_action.comparison.explanation.attribution import UsageCause
 from agent_eval_action.comparison.explanation.explain import Causes
 from agent_eval_action.comparison.explanation.patterns import ChangeKind, Pattern
-from agent_eval_action.comparison.rules.suspects import BASE_PASSES
-from agent_eval_action.model.findings import Finding
+from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.runs import Failure
 from agent_eval_action.model.summary import ExperimentSummary
 from agent_eval_action.reports import numbers
@@ -18,15 +15,72 @@ UNDER = {
     "base_policy": "Under the base branch's policy: ",
     "approved": "Against the approved baseline: ",
 }
-LACKS = {
-    "lacks_experiment": "the experiment",
-    "lacks_score": "a numeric or boolean score",
-    "lacks_case": "the required case",
-}
-LIMITED = {
-    "mean_limit": "",
-    "mean_limit_with_crashes": "With crashed cases at their worst, ",
-    "p95_limit": "The p95 of ",
+SENTENCES: dict[Rule, str] = {
+    "empty_run": "The run holds no script and no experiment.",
+    "no_cases": "The experiment has no cases. Check its dataset or `data`.",
+    "no_experiment": "{name} ran no experiment, so nothing was measured.",
+    "unfinished_cases": "Incomplete: {scored}; {cases} did not finish: {names}.",
+    "crashed_cases": "{scored}: {cases} crashed, in {places}.",
+    "too_many_crashes": "{scored}: {cases} crashed, in {places}, over the {rate} that `max_error_rate` "
+    "allows.",
+    "tolerated_crashes": "{scored}: {cases} crashed, in {places}: {names}.",
+    "script_stopped": "{detail}",
+    "script_unfinished": "Incomplete: {name} did not run to its end.",
+    "script_failed": "{failure}",
+    "script_warning": "{detail}",
+    "script_threshold": "The script raised {name}{threshold}",
+    "too_many_scores": "The experiment has over {most} score names, such as {name}. "
+    "Give a score the same name on every case.",
+    "lacks_experiment": "The run lacks the experiment {name}, which the policy names. {detail}",
+    "lacks_score": "The run lacks a numeric or boolean score {name}, which the policy names. {detail}",
+    "lacks_case": "The run lacks the required case {name}, which the policy names. {detail}",
+    "baseline_unavailable": "The policy gates against a baseline, which could not be fetched: {detail}",
+    "baseline_warning": "In the baseline: {detail}",
+    "new_experiment": "The baseline has no such experiment, so nothing was compared.",
+    "removed_experiments": "This run lacks {count} experiment{s} that the baseline has: {names}.",
+    "removed_cases": "This run lacks {cases} that the baseline has: {names}.",
+    "edited_cases": "{cases} edited since the baseline, so not compared: {names}.",
+    "added_cases": "{count} new case{s}, not compared: {names}.",
+    "crashed_in_baseline": "{cases} crashed in the baseline, so not compared.",
+    "no_shared_case": "No case can be compared with the baseline. "
+    "Give cases a stable `metadata.case_id`, or use a newer baseline.",
+    "evaluators_changed": "The evaluators differ from the baseline's, so a change may be theirs.",
+    "required_edited": "{cases} that the base branch requires changed: {names}.",
+    "mean_worse": "{moved}, beyond noise{and_tolerance}.",
+    "run_score_worse": "{moved}{beyond_tolerance}.",
+    "within_tolerance": "{metric} got worse, but is within its tolerance of {limit}.",
+    "deterministic_worse": "{metric} is declared deterministic and got worse on {cases}: {names}.",
+    "broken_cases": "{cases} broke on {metric}: {names} failed every trial here and passed 5 in a row on the "
+    "baseline.",
+    "ungated_worse": "{names} got worse, beyond noise. To block on a score, give it `better` in the policy.",
+    "approved_now_failing": "{cases} passed when approved and failed here: {names}. "
+    "To block on any such case, give its score `better` and `deterministic = true` in the policy.",
+    "latency_worse": "{moved}. Only a ceiling on latency blocks.",
+    "latency_ungated": "{metric} varies too much between jobs to block. "
+    "Give it a `max` or `p95_max` to gate it.",
+    "run_score_ungated": "{metric} is one number a run, so it cannot be tested. "
+    "Gate it with `tolerance`, `min` or `max`.",
+    "too_few_cases": "With {paired}, no drop in {few_names} can stand out from noise. "
+    "Add cases or trials, or set `min` or `deterministic`.",
+    "not_comparable": "{metric} cannot be compared: no case has it both here and in the baseline. "
+    "Check its evaluator.",
+    "not_in_baseline": "{metric} was not compared: the baseline has no value for it.",
+    "lost_scores": "{metric} is missing on {cases} that had it in the baseline: {names}.",
+    "crashes_not_compared": "{metric} was not compared: {cases} crashed and the policy gives no `better`.",
+    "crashes_left_out": "{metric} leaves out the cases that crashed.",
+    "mean_limit": "{metric} is {value}, {breach} {limit}.",
+    "mean_limit_with_crashes": "With crashed cases at their worst, {metric} is {value}, {breach} {limit}.",
+    "p95_limit": "The p95 of {metric} is {value}, {breach} {limit}.",
+    "case_limit": "{metric} is {breach} {limit} on {cases}: {names}.",
+    "run_score_limit": "{metric} is one number a run, so it has no cases or p95. Use `min` or `max`.",
+    "usage_left_out": "{metric} leaves out {cases} in which no model call was recorded.",
+    "usage_unknown": "The policy gates {metric}, which is unknown or partial on {cases}{cause}. "
+    "Record the usage on the model's spans, or remove the rule.",
+    "price_unknown": "The policy gates {metric}, which is unknown or partial on {cases}{cause}. "
+    "Add the price under `[prices]`, or remove the rule.",
+    "required_failed": "{count} required case{s} failed: {names}.",
+    "required_unscored": "No score says whether {count} required case{s} passed: {names}. "
+    "Give them a pass/fail score, or give a score a `case_min`.",
 }
 NOUNS = {"cost_usd": "cost", "tokens": "token use", "latency_s": "time"}
 CALL_CHANGES: dict[ChangeKind, str] = {
@@ -49,179 +103,37 @@ CALL_CHANGES: dict[ChangeKind, str] = {
 
 
 def finding_sentence(finding: Finding, experiment: ExperimentSummary) -> str:
-    return UNDER[finding.under] + _sentence(finding, experiment)
+    metric, names, detail, bound = finding.metric or "", finding.names, finding.detail, finding.limit
+    value, limit = _figures(metric, finding.value, bound)
+    before, after = _figures(metric, finding.baseline, finding.value)
+    rose = isinstance(finding.value, int | float) and finding.value > (finding.baseline or 0)
+    stated = list(
+        filter(None, [metric and f"`{metric}`", value and f"value {value}", limit and f"threshold {limit}"])
+    )
+    message = shortened(detail.strip(), MAX_MESSAGE)
+    return UNDER[finding.under] + SENTENCES[finding.rule].format(
+        metric=f"`{metric}`", value=value, limit=limit, most=bound, detail=detail,
+        name=listed(names[:1]), names=listed(names), few_names=listed(names, 3),
+        count=f"{len(names):,}", s="s" * (len(names) != 1), cases=count(len(names), "case"),
+        scored=f"{experiment.scored:,} of {experiment.cases:,} scored",
+        places=", ".join(dict.fromkeys(crash.where for crash in experiment.crashes if crash.cases)),
+        rate=numbers.percent(bound) if isinstance(bound, int | float) else "",
+        failure=finding.failure and f"The {place(finding.failure)} failed: {describe(finding.failure)}",
+        threshold=(f" ({', '.join(stated)})" if stated else "") + (f": {message}" if message else "."),
+        moved=f"`{metric}` {'rose' if rose else 'fell'} from {before} to {after}",
+        and_tolerance=f" and its tolerance of {limit}" if bound else "",
+        beyond_tolerance=f", beyond its tolerance of {limit}" if bound else "",
+        paired=f"{'up to ' * (finding.value != bound)}{bound} case{'s' * (bound != 1)}",
+        breach="below the floor of" if finding.better == "higher" else "above the ceiling of",
+        cause=f" ({detail.rstrip('.')})" if detail else "",
+    )  # fmt: skip
 
 
-def _sentence(finding: Finding, experiment: ExperimentSummary) -> str:
-    name, names, detail, limit = finding.metric or "", finding.names, finding.detail, finding.limit
-    metric, cases, which = f"`{name}`", count(len(names), "case"), listed(names)
-    scored = f"{experiment.scored:,} of {experiment.cases:,} scored"
-    breach = "below the floor of" if finding.better == "higher" else "above the ceiling of"
-    match finding.rule:
-        case "empty_run":
-            return "The run holds no script and no experiment."
-        case "no_cases":
-            return "The experiment has no cases. Check its dataset or `data`."
-        case "no_experiment":
-            return f"`{names[0]}` ran no experiment, so nothing was measured."
-        case "unfinished_cases":
-            return f"Incomplete: {scored}; {cases} did not finish: {which}."
-        case "crashed_cases":
-            places = ", ".join(dict.fromkeys(crash.where for crash in experiment.crashes if crash.cases))
-            text = f"{scored}: {cases} crashed, in {places}"
-            if finding.blocks and isinstance(limit, int | float) and limit:
-                return f"{text}, over the {numbers.percent(limit)} that `max_error_rate` allows."
-            return f"{text}." if finding.blocks else f"{text}: {which}."
-        case "script_stopped":
-            return detail or f"Incomplete: `{names[0]}` did not run to its end."
-        case "script_failed":
-            assert finding.failure
-            return f"The {place(finding.failure)} failed: {describe(finding.failure)}"
-        case "script_warning":
-            return detail
-        case "script_threshold":
-            value, threshold = _figures(name, finding.value, limit)
-            parts = (name and metric, value and f"value {value}", threshold and f"threshold {threshold}")
-            text = f"The script raised `{names[0]}`" + (
-                f" ({', '.join(filter(None, parts))})" if any(parts) else ""
-            )
-            return f"{text}: {shortened(detail.strip(), MAX_MESSAGE)}" if detail.strip() else f"{text}."
-        case "too_many_scores":
-            return (
-                f"The experiment has over {limit} score names, such as {which}. "
-                "Give a score the same name on every case."
-            )
-        case "lacks_experiment" | "lacks_score" | "lacks_case":
-            text = f"The run lacks {LACKS[finding.rule]} `{names[0]}`"
-            return f"{text}, which the policy names. {detail}" if finding.under == "policy" else f"{text}."
-        case "baseline_unavailable":
-            text = "The policy gates against a baseline, which could not be fetched"
-            return f"{text}: {detail}" if detail else f"{text}."
-        case "baseline_warning":
-            return f"In the baseline: {detail}"
-        case "new_experiment":
-            return "The baseline has no such experiment, so nothing was compared."
-        case "removed_experiments":
-            return f"This run lacks {count(len(names), 'experiment')} that the baseline has: {which}."
-        case "removed_cases":
-            return f"This run lacks {cases} that the baseline has: {which}."
-        case "edited_cases":
-            return f"{cases} edited since the baseline, so not compared: {which}."
-        case "added_cases":
-            return f"{count(len(names), 'new case')}, not compared: {which}."
-        case "crashed_in_baseline":
-            return f"{cases} crashed in the baseline, so not compared."
-        case "no_shared_case":
-            return (
-                "No case can be compared with the baseline. "
-                "Give cases a stable `metadata.case_id`, or use a newer baseline."
-            )
-        case "evaluators_changed":
-            return "The evaluators differ from the baseline's, so a change may be theirs."
-        case "required_edited":
-            return f"{cases} that the base branch requires changed: {which}."
-        case "mean_worse":
-            tested = name not in experiment.metrics or experiment.metrics[name].kind != "run"
-            beyond = " and ".join(["noise"] * tested + [_tolerance(finding)] * bool(limit))
-            return f"{_moved(finding)}, beyond {beyond}." if beyond else f"{_moved(finding)}."
-        case "within_tolerance":
-            return f"{metric} got worse, but is within {_tolerance(finding)}."
-        case "deterministic_worse":
-            return f"{metric} is declared deterministic and got worse on {cases}: {which}."
-        case "broken_cases":
-            return (
-                f"{cases} broke on {metric}: {which} failed every trial here and passed {BASE_PASSES + 1} in "
-                "a row on the baseline."
-            )
-        case "ungated_worse":
-            return (
-                f"{listed(names, 3)} got worse, beyond noise. "
-                "To block on a score, give it `better` in the policy."
-            )
-        case "approved_now_failing":
-            return (
-                f"{cases} passed when approved and failed here: {which}. "
-                "To block on any such case, give its score `better` and `deterministic = true` in the policy."
-            )
-        case "latency_worse":
-            return f"{_moved(finding)}. Only a ceiling on latency blocks."
-        case "latency_ungated":
-            return f"{metric} varies too much between jobs to block. Give it a `max` or `p95_max` to gate it."
-        case "run_score_ungated":
-            return (
-                f"{metric} is one number a run, so it cannot be tested. "
-                "Gate it with `tolerance`, `min` or `max`."
-            )
-        case "too_few_cases":
-            return (
-                f"With {'up to ' * (finding.value != limit)}{limit} case{'s' * (limit != 1)}, no drop in "
-                f"{listed(names, 3)} can stand out from noise. "
-                "Add cases or trials, or set `min` or `deterministic`."
-            )
-        case "not_comparable":
-            return (
-                f"{metric} cannot be compared: no case has it both here and in the baseline. "
-                "Check its evaluator."
-            )
-        case "not_in_baseline":
-            return f"{metric} was not compared: the baseline has no value for it."
-        case "lost_scores":
-            return f"{metric} is missing on {cases} that had it in the baseline: {which}."
-        case "crashes_not_compared":
-            return f"{metric} was not compared: {cases} crashed and the policy gives no `better`."
-        case "crashes_left_out":
-            return f"{metric} leaves out the cases that crashed."
-        case "mean_limit" | "mean_limit_with_crashes" | "p95_limit":
-            value, bound = _figures(name, finding.value, limit)
-            return f"{LIMITED[finding.rule]}{metric} is {value}, {breach} {bound}."
-        case "case_limit":
-            return f"{metric} is {breach} {_figure(name, limit)} on {cases}: {which}."
-        case "run_score_limit":
-            return f"{metric} is one number a run, so it has no cases or p95. Use `min` or `max`."
-        case "usage_left_out":
-            return f"{metric} leaves out {cases} in which no model call was recorded."
-        case "usage_unknown" | "price_unknown":
-            cause = f" ({detail.rstrip('.')})" if detail else ""
-            fix = (
-                "Add the price under `[prices]`"
-                if finding.rule == "price_unknown"
-                else "Record the usage on the model's spans"
-            )
-            return (
-                f"The policy gates {metric}, which is unknown or partial on {cases}{cause}. "
-                f"{fix}, or remove the rule."
-            )
-        case "required_failed":
-            return f"{count(len(names), 'required case')} failed: {which}."
-        case "required_unscored":
-            return (
-                f"No score says whether {count(len(names), 'required case')} passed: {which}. "
-                "Give them a pass/fail score, or give a score a `case_min`."
-            )
-    assert_never(finding.rule)
-
-
-def _figure(metric: str, value: float | str | None) -> str:
-    return numbers.value(metric, value) if isinstance(value, int | float) else value or ""
-
-
-def _figures(metric: str, first: float | str | None, second: float | str | None) -> tuple[str, str]:
+def _figures(metric: str, *pair: float | str | None) -> tuple[str, ...]:
+    first, second = pair
     if isinstance(first, int | float) and isinstance(second, int | float):
         return numbers.apart(metric, first, second)
-    return _figure(metric, first), _figure(metric, second)
-
-
-def _moved(finding: Finding) -> str:
-    assert finding.metric and finding.baseline is not None and isinstance(finding.value, int | float)
-    before, after = numbers.apart(finding.metric, finding.baseline, finding.value)
-    return (
-        f"`{finding.metric}` {'rose' if finding.value > finding.baseline else 'fell'} from {before} to "
-        f"{after}"
-    )
-
-
-def _tolerance(finding: Finding) -> str:
-    return f"its tolerance of {_figure(finding.metric or '', finding.limit)}"
+    return tuple(numbers.value(metric, one) if isinstance(one, int | float) else one or "" for one in pair)
 
 
 def describe(failure: Failure, limit: int = MAX_MESSAGE) -> str:

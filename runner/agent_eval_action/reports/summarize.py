@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from urllib.parse import quote, urlencode
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from agent_eval_action.comparison.explanation import tallies
 from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.comparison.explanation.explain import explain
 from agent_eval_action.comparison.pairing import ScoreTable, exceeds
-from agent_eval_action.comparison.rules.failures import errored_cases, unfinished_cases
+from agent_eval_action.comparison.rules.coverage import errored_cases, unfinished_cases
 from agent_eval_action.comparison.verdict import ExperimentVerdict, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Severity
@@ -27,11 +28,11 @@ from agent_eval_action.model.summary import (
     Summary,
 )
 from agent_eval_action.reports import sentences
-from agent_eval_action.reports.links import experiment_url, trace_url
 from agent_eval_action.reports.numbers import money
 from agent_eval_action.text import shortened
 
 MAX_CAUSES = 20
+INCOMPLETE = ("unfinished_cases", "script_stopped", "script_unfinished")
 
 
 def summarize(
@@ -86,7 +87,7 @@ def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
         has_error=own.status == "error",
         has_regression=bool(standing),
         baseline_blocks=any(finding.on_baseline for finding in standing),
-        incomplete=any(finding.rule in ("unfinished_cases", "script_stopped") for finding in own.findings),
+        incomplete=any(finding.rule in INCOMPLETE for finding in own.findings),
         metrics={name: replace(metric, blocks=name in blocked) for name, metric in own.metrics.items()},
         trials=max((case.planned for case in experiment.cases.values()), default=verdict.candidate.trials),
         categories=tallies.categories(pair),
@@ -175,3 +176,33 @@ def _scores(table: ScoreTable, key: str, trial: Trial) -> dict[str, float | str]
     scores: dict[str, float | str] = {name: float(means[name]) for name in table.scores if name in means}
     labels = (score for score in trial.scores if score.kind == "categorical" and score.value is not None)
     return scores | {score.name: _text(score.value) for score in labels}
+
+
+def trace_url(experiment: Experiment, trial: Trial) -> str | None:
+    if experiment.langfuse is None or not trial.trace_id:
+        return None
+    return f"{experiment.langfuse.project_url}/traces/{quote(trial.trace_id, safe='')}"
+
+
+def experiment_url(experiment: Experiment, baseline: Experiment | None) -> str | None:
+    """The comparison view where both runs are in one project, else the experiment's own page."""
+    if (now := experiment.langfuse) is None:
+        return None
+    if baseline and (then := baseline.langfuse) and then.project_url == now.project_url:
+        dataset = experiment.dataset and experiment.dataset.id
+        # Langfuse 3 knows only this form, and Langfuse 4 redirects it.
+        if (
+            dataset
+            and baseline.dataset
+            and baseline.dataset.id == dataset
+            and then.dataset_run_id
+            and now.dataset_run_id
+        ):
+            runs = urlencode([("runs", then.dataset_run_id), ("runs", now.dataset_run_id)])
+            return f"{now.project_url}/datasets/{quote(dataset, safe='')}/compare?{runs}"
+        if then.experiment_id and now.experiment_id:
+            runs = urlencode({"baseline": then.experiment_id, "c": now.experiment_id})
+            return f"{now.project_url}/experiments/results?{runs}"
+    if now.experiment_url or not now.experiment_id:
+        return now.experiment_url
+    return f"{now.project_url}/experiments/results?{urlencode({'baseline': now.experiment_id})}"

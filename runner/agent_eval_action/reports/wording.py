@@ -56,7 +56,7 @@ def names(items: list[str], most: int = MAX_NAMES) -> str:
 def scope(experiment: ExperimentSummary) -> str:
     """How much the verdict rests on."""
     said = any(
-        one.blocks and one.rule in ("unfinished_cases", "crashed_cases") for one in experiment.findings
+        one.rule in ("unfinished_cases", "crashed_cases", "too_many_crashes") for one in experiment.findings
     )
     if said or not experiment.cases:
         return ""

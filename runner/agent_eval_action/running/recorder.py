@@ -16,12 +16,11 @@ from agent_eval_action.model.run_file import GradesLine, Journal, TrialLine, add
 from agent_eval_action.model.runs import Case, Failure, Grades, Trial, as_text
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.child import Child
-from agent_eval_action.running.identity import MAX_CASE_BYTES
-from agent_eval_action.running.plans import Assignment
+from agent_eval_action.running.plans import MAX_CASE_BYTES, Assignment
 from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.graders.rubrics import reads_steps
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.reading import read_steps
 
 CUT_OUTPUT_CHARACTERS = 10_000

@@ -16,11 +16,10 @@ from agent_eval_action.model.runs import Case, Failure, Grades, Run, Trial, dige
 from agent_eval_action.model.stored_steps import edited
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.scoring.graders import rubrics
-from agent_eval_action.scoring.graders.agent_metrics import METRICS, is_traced
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, expectations_of, is_traced
 from agent_eval_action.scoring.graders.checks import applicable, check, named_metrics, scored_by_script
-from agent_eval_action.scoring.graders.expectations import expectations_of
 from agent_eval_action.scoring.graders.judges import STEP_ID, Judges
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 
 MAX_UNDER_WAY = 256  # trials whose text waits in memory for a judge
 NOT_STORED = "The text that this score needs was masked, withheld or not JSON. Run the agent again."

@@ -1,13 +1,48 @@
-"""Whether the run covers what the policy names and what the baseline held."""
+"""Whether the run is whole: no crash, no gap, and all that the policy names and the baseline held."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from agent_eval_action.comparison.pairing import MAX_METRICS, Pair, numbers_of
+from agent_eval_action.comparison.pairing import MAX_METRICS, Pair, exceeds, numbers_of
 from agent_eval_action.comparison.rules.regressions import gates_on_baseline
 from agent_eval_action.errors import suggest
 from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Script, Trial
+
+
+def errored_cases(experiment: Experiment) -> list[str]:
+    """Those with a failed task, evaluator, check or judge."""
+    return [key for key, case in experiment.cases.items() if any(trial.failures for trial in case.trials)]
+
+
+def unfinished_cases(experiment: Experiment) -> list[str]:
+    return [key for key, case in experiment.cases.items() if len(case.trials) < case.planned]
+
+
+def check_cases(experiment: Experiment, max_error_rate: float) -> Iterator[Finding]:
+    if unfinished := unfinished_cases(experiment):
+        yield Finding("error", "unfinished_cases", names=unfinished)
+    if errored := errored_cases(experiment):
+        all_failed = len(errored) == len(experiment.cases) and not unfinished
+        if all_failed or not max_error_rate:
+            yield Finding("error", "crashed_cases", names=errored)
+        elif exceeds(len(errored) / len(experiment.cases), max_error_rate):
+            yield Finding("error", "too_many_crashes", names=errored, limit=max_error_rate)
+        else:
+            yield Finding("warning", "tolerated_crashes", names=errored)
+    for failure in experiment.failures:
+        yield Finding("error", "script_failed", failure=failure)
+
+
+def check_script(script: Script) -> Iterator[Finding]:
+    if script.stopped:
+        yield Finding("error", "script_stopped", detail=script.stopped)
+    elif not (script.finished or script.failure):
+        yield Finding("error", "script_unfinished", names=[script.path])
+    if script.failure:
+        yield Finding("error", "script_failed", failure=script.failure)
+    for warning in script.warnings:
+        yield Finding("warning", "script_warning", detail=warning)
 
 
 def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:

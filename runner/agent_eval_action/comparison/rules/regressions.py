@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from agent_eval_action.comparison.metrics import crashed_pairs
 from agent_eval_action.comparison.pairing import Pair, exceeds, loss
 from agent_eval_action.model.findings import Finding
@@ -78,9 +80,9 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
     else:
         blocks = exceeds(loss(metric.delta, rule.better), allowed)
     if blocks:
-        before, after = metric.baseline, metric.paired_value
-        yield Finding(
-            "regression", "mean_worse", name, value=after, baseline=before, limit=tolerance, on_baseline=True
+        found = Finding("regression", "run_score_worse" if metric.kind == "run" else "mean_worse", name)
+        yield replace(
+            found, value=metric.paired_value, baseline=metric.baseline, limit=tolerance, on_baseline=True
         )
     else:
         yield Finding("note", "within_tolerance", name, limit=tolerance)

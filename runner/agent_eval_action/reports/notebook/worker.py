@@ -35,9 +35,9 @@ def serve(on_exit: list[Callable[[], object]], leave: Callable[[], None]) -> Non
     kernel = Kernel()
     on_exit.append(kernel.kill)
     kernel.start()
-    from agent_eval_action.reports.notebook import execution as notebook_execution
+    from agent_eval_action.reports.notebook import execution
 
-    notebook_execution.warm_up()
+    execution.warm_up()
     kernel.connect()
     if not (line := sys.stdin.buffer.readline()):
         return
@@ -50,7 +50,7 @@ def serve(on_exit: list[Callable[[], object]], leave: Callable[[], None]) -> Non
     job = json.loads(line)
     notebook, target = Path(job["notebook"]), Path(job["target"])
     kernel.enter(target.parent, importable=job["importable"])
-    notebook_execution.execute(kernel, notebook, target, job["parameters"], job["timeout_s"])
+    execution.execute(kernel, notebook, target, job["parameters"], job["timeout_s"])
 
 
 def main() -> None:

@@ -5,10 +5,15 @@ from collections.abc import Collection, Iterator
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Check, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Trial
-from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext
-from agent_eval_action.scoring.graders.expectations import expectations_of
-from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match, problem_with
-from agent_eval_action.scoring.graders.targets import targeted, validate_target
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext, expectations_of
+from agent_eval_action.scoring.graders.matching import (
+    Grade,
+    Unscorable,
+    match,
+    problem_with,
+    targeted,
+    validate_target,
+)
 from agent_eval_action.scoring.steps.content import CUT, answer_of
 from agent_eval_action.scoring.steps.reading import span_id
 

@@ -20,10 +20,9 @@ from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, Tri
 from agent_eval_action.scoring.graders import rubrics
 from agent_eval_action.scoring.graders.agent_metrics import ScoringContext
 from agent_eval_action.scoring.graders.checks import scored_by_script, validate_checks
-from agent_eval_action.scoring.graders.matching import Unscorable
+from agent_eval_action.scoring.graders.matching import Unscorable, validate_target
 from agent_eval_action.scoring.graders.rubrics import Judgement, MalformedReply
-from agent_eval_action.scoring.graders.targets import validate_target
-from agent_eval_action.scoring.pricing.prices import Prices
+from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.content import cut
 
 DEFAULT_BASE_URL = "https://api.openai.com/v1"

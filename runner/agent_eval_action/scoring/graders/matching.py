@@ -5,14 +5,18 @@ A reason never quotes the text, which may be masked wherever the reason is shown
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from agent_eval_action.model.runs import as_text
+from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.model.policy import StepTarget
+from agent_eval_action.model.runs import Step, StepKind, as_text
 from agent_eval_action.scoring.steps.content import parsed
+from agent_eval_action.scoring.steps.reading import KINDS
 from agent_eval_action.text import without_middle
 
 MESSAGE_CHARACTERS = 200
@@ -127,3 +131,22 @@ def _fits_schema(subject: Any, schema: dict[str, Any]) -> Grade:
     if error is None:
         return True, "fits the schema"
     return False, f"breaks the schema at `{'/'.join(map(str, error.absolute_schema_path))}`"
+
+
+def targeted(steps: Sequence[Step], target: StepTarget) -> list[Step]:
+    kind = _kind(target)
+    return [
+        step for step in steps if kind in (None, step.kind) and fnmatchcase(step.name, target.name or "*")
+    ]
+
+
+def validate_target(target: StepTarget | None, where: str) -> None:
+    if target and (kind := _kind(target)) and kind not in get_args(StepKind):
+        raise UserError(
+            f"{where}: `{target.type}` is not a type of step. {suggest(kind, get_args(StepKind))}"
+        )
+
+
+def _kind(target: StepTarget) -> str | None:
+    """Langfuse's `GENERATION` is our `model`."""
+    return KINDS.get(target.type.lower(), target.type.lower()) if target.type else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_eval_action.model.policy import Judge
 from agent_eval_action.model.runs import Case, Step, Trial, as_text
-from agent_eval_action.scoring.graders.targets import targeted
+from agent_eval_action.scoring.graders.matching import targeted
 from agent_eval_action.scoring.steps.content import answer_of, cut, parsed
 from agent_eval_action.scoring.steps.reading import span_id
 

@@ -1,13 +1,222 @@
-"""A trial's steps: from its spans or, where those show no call, from what its output reports."""
+"""A trial's steps: from its spans or, where those show no call, from what its output reports.
+
+Spans may follow the conventions of Langfuse, OpenTelemetry GenAI, OpenInference or Vercel.
+"""
 
 from typing import Any
 
 from agent_eval_action.model.events import Span
-from agent_eval_action.model.runs import Step, as_text
-from agent_eval_action.scoring.steps.content import MAX_CONTEXT_CHARACTERS, cut
-from agent_eval_action.scoring.steps.conventions import as_dollars, instrumentation, read_span, set_text
+from agent_eval_action.model.runs import Step, StepKind, as_text
+from agent_eval_action.scoring.steps.content import (
+    MAX_CONTEXT_CHARACTERS,
+    MAX_RESULT_CHARACTERS,
+    cut,
+    parsed,
+    read_arguments,
+)
 from agent_eval_action.scoring.steps.repeats import MODEL_CALLS, drop_repeats
-from agent_eval_action.scoring.steps.usage import buckets
+from agent_eval_action.scoring.steps.usage import MAX_COUNT, buckets
+
+LANGFUSE = "langfuse.observation."
+
+KINDS: dict[str, StepKind] = {
+    **dict.fromkeys(("generation", "llm", "chat", "completion", "text_completion"), "model"),
+    **dict.fromkeys(("generate", "generate_content", "dogenerate", "dostream"), "model"),
+    **dict.fromkeys(("embedding", "embeddings", "doembed"), "embedding"),
+    **dict.fromkeys(("tool", "execute_tool", "toolcall"), "tool"),
+    **dict.fromkeys(("retriever", "retrieval"), "retriever"),
+    **dict.fromkeys(("agent", "invoke_agent", "create_agent", "agent_step"), "agent"),
+    **dict.fromkeys(("chain", "invoke_workflow", "generatetext", "streamtext"), "chain"),
+    **dict.fromkeys(("generateobject", "streamobject", "embed", "embedmany"), "chain"),
+    "guardrail": "guardrail",
+}
+
+# Each list is in order of preference.
+KIND = (LANGFUSE + "type", "openinference.span.kind", "gen_ai.operation.name", "ai.operationId")
+MODEL = (
+    LANGFUSE + "model.name",
+    "gen_ai.response.model",
+    "ai.model.id",
+    "gen_ai.request.model",
+    "llm.response.model",
+    "llm.model_name",
+    "embedding.model_name",
+)
+TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name", "tool.name")
+AGENT_NAME = ("gen_ai.agent.name", "agent_name")
+INPUT = (
+    LANGFUSE + "input",
+    "gen_ai.tool.call.arguments",
+    "tool_arguments",
+    "ai.toolCall.args",
+    "ai.toolCall.input",
+    "input.value",
+    "gen_ai.input.messages",
+    "gen_ai.prompt",
+    "ai.prompt.messages",
+    "ai.prompt",
+)
+OUTPUT = (
+    LANGFUSE + "output",
+    "gen_ai.tool.call.result",
+    "tool_response",
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "output.value",
+    "gen_ai.output.messages",
+    "gen_ai.completion",
+    "ai.response.text",
+    "ai.response.object",
+    "ai.response.toolCalls",
+    "final_result",
+)
+COST = ("gen_ai.usage.cost", "llm.cost.total")
+# Under OpenAI's names, since these conventions too count cached and reasoning tokens inside the totals.
+USAGE = {
+    "prompt_tokens": (
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "llm.token_count.prompt",
+        "ai.usage.inputTokens",
+        "ai.usage.promptTokens",
+        "ai.usage.tokens",
+    ),
+    "completion_tokens": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+        "ai.usage.outputTokens",
+        "ai.usage.completionTokens",
+    ),
+    "total_tokens": ("gen_ai.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens"),
+    "cache_read": (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "llm.token_count.prompt_details.cache_read",
+        "ai.usage.inputTokenDetails.cacheReadTokens",
+        "ai.usage.cachedInputTokens",
+    ),
+    "cache_write": (
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
+        "llm.token_count.prompt_details.cache_write",
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
+    ),
+    "reasoning": (
+        "gen_ai.usage.reasoning.output_tokens",
+        "gen_ai.usage.details.reasoning_tokens",
+        "llm.token_count.completion_details.reasoning",
+        "ai.usage.outputTokenDetails.reasoningTokens",
+        "ai.usage.reasoningTokens",
+    ),
+}
+USAGE_KEYS = frozenset(key for keys in USAGE.values() for key in keys)
+
+
+def read_span(span: Span, start_ns: int) -> Step:
+    attributes = span.attributes
+    model = as_text(_first(attributes, MODEL)) or None
+    kind = _kind(attributes, model)
+    own_name = _first(attributes, {"tool": TOOL_NAME, "agent": AGENT_NAME}.get(kind, ()))
+    step = Step(
+        span.id,
+        kind,
+        as_text(own_name) or span.name,
+        parent=span.parent,
+        start_s=round((span.start_ns - start_ns) / 1e9, 6),
+        duration_s=round(max(0, span.end_ns - span.start_ns) / 1e9, 6),
+        error=_error(span),
+        usage=_usage(attributes),
+        reported_cost_usd=_cost(attributes),
+    )
+    if kind in ("model", "embedding") or step.usage:
+        step.model = model
+    if prompt := attributes.get(LANGFUSE + "prompt.name"):
+        step.prompt = f"{prompt}@{attributes.get(LANGFUSE + 'prompt.version', '')}"
+    result = _first(attributes, OUTPUT)
+    set_text(step, _first(attributes, INPUT), _tool_result(step, result) if kind == "tool" else result)
+    if span.input_masked:
+        step.arguments_digest = None
+    return step
+
+
+def _tool_result(step: Step, result: Any) -> Any:
+    """LangChain wraps a result in a message. Under SDK 4.6 only its status shows a handled error."""
+    match parsed(result) if "tool_call_id" in as_text(result) else None:
+        case {"type": "tool", "content": content, "status": status}:
+            if status == "error":
+                step.error = step.error or cut(as_text(content), MAX_CONTEXT_CHARACTERS) or "error"
+            return content
+    return result
+
+
+def set_text(step: Step, given: Any, result: Any) -> None:
+    if given is not None and step.kind == "tool":
+        step.input, step.arguments_digest = read_arguments(given)
+    elif given is not None:
+        step.input = cut(as_text(given), MAX_CONTEXT_CHARACTERS)
+    if result is not None:
+        is_result = step.kind in ("tool", "retriever", "model")
+        step.output = cut(as_text(result), MAX_RESULT_CHARACTERS if is_result else MAX_CONTEXT_CHARACTERS)
+
+
+def instrumentation(span: Span) -> tuple[str, bool]:
+    """Who recorded the span. Langfuse's LangChain handler shares its scope with the rest of the SDK."""
+    attributes = span.attributes
+    return span.scope, (
+        LANGFUSE + "metadata.ls_provider" in attributes
+        or "ls_provider" in str(attributes.get(LANGFUSE + "metadata", ""))
+    )
+
+
+def as_dollars(value: Any) -> float | None:
+    amount = parsed(value)
+    is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
+    return float(amount) if is_number and 0 <= amount < MAX_COUNT else None
+
+
+def _first(attributes: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return value
+    return None
+
+
+def _kind(attributes: dict[str, Any], model: str | None) -> StepKind:
+    for key in KIND:
+        if key in attributes and (kind := KINDS.get(str(attributes[key]).rpartition(".")[2].lower())):
+            return kind
+    if "gen_ai.tool.name" in attributes or "gen_ai.tool.call.id" in attributes:
+        return "tool"
+    return "model" if model else "span"
+
+
+def _error(span: Span) -> str | None:
+    if span.error is None and span.attributes.get(LANGFUSE + "level") != "ERROR":
+        return None
+    message = span.attributes.get(LANGFUSE + "status_message") or span.error or "error"
+    return cut(as_text(message), MAX_CONTEXT_CHARACTERS)
+
+
+def _usage(attributes: dict[str, Any]) -> dict[str, int]:
+    details = parsed(attributes.get(LANGFUSE + "usage_details"))
+    if isinstance(details, dict) and details:
+        return buckets(details)
+    if USAGE_KEYS.isdisjoint(attributes):
+        return {}
+    return buckets({name: _first(attributes, keys) for name, keys in USAGE.items()})
+
+
+def _cost(attributes: dict[str, Any]) -> float | None:
+    details = parsed(attributes.get(LANGFUSE + "cost_details"))
+    if not isinstance(details, dict):
+        return as_dollars(_first(attributes, COST))
+    amounts = {key: amount for key, value in details.items() if (amount := as_dollars(value)) is not None}
+    return amounts.get("total", sum(amounts.values())) if amounts else None
+
 
 REPORTED = "reported:"  # starts the id of a step that was read from the output, and so has no span
 

@@ -1,1 +1,0 @@
-"""Gives each step its cost."""
