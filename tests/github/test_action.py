@@ -18,6 +18,7 @@ from agent_eval_action.github.context import Context
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.summary import ExperimentSummary, Summary, read_summary
 from agent_eval_action.reports.ci_files import result_v1
+from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT
 from tests.fakes.github import TOKEN, zipped
 from tests.github.project import AGENT, POLICY, SCRIPT, breaking
 from tests.github.result_shape import in_v1_shape
@@ -230,10 +231,12 @@ def test_a_large_result_keeps_its_shape_and_says_what_it_lost(output, kept):
     [
         ("4.14.1", "", None),
         ("5.4.0", "5.4.0", None),
-        (None, "", ["langfuse>=4.6"]),
-        ("3.10.0", "", ["langfuse>=4.6"]),
-        ("5.4.0", "4.14.1", ["langfuse==4.14.1"]),
-        ("5.4.0", "latest", ["langfuse>=4.6", "--upgrade"]),
+        (None, "", [PYTHON_REQUIREMENT]),
+        ("3.10.0", "", [PYTHON_REQUIREMENT]),
+        ("5.4.0", "4.14.1", [f"{PYTHON_REQUIREMENT},==4.14.1"]),
+        ("4.14.1", "latest", [PYTHON_REQUIREMENT, "--upgrade"]),
+        ("99.0.0", "latest", None),
+        ("99.0.0", "", None),
     ],
 )
 def test_the_jobs_python_is_left_alone_unless_it_must_change(monkeypatch, installed, asked, wanted):
@@ -242,6 +245,12 @@ def test_the_jobs_python_is_left_alone_unless_it_must_change(monkeypatch, instal
     monkeypatch.setattr(sdk, "_install", lambda python, words: installs.append(words))
     sdk.ensure_python_sdk("python", asked)
     assert installs == ([wanted] if wanted else [])
+
+
+@pytest.mark.parametrize("asked", ["4.5.9", "3.*", "99.0.0", "5.0.0rc1"])
+def test_an_untested_python_sdk_is_not_installed(asked):
+    with pytest.raises(UserError, match="a tested version, from"):
+        sdk.ensure_python_sdk(sys.executable, asked)
 
 
 def test_only_the_sdks_that_the_scripts_need_are_installed(inputs, monkeypatch):

@@ -73,7 +73,7 @@ def test_missing_node_names_the_fix(monkeypatch):
         homes()
 
 
-@pytest.mark.parametrize("version", ["4.6.1", "next", "", "5.3.0 || file:.."])
+@pytest.mark.parametrize("version", ["4.6.1", "99.0.0", "next", "", "5.3.0 || file:.."])
 def test_an_unusable_version_is_refused(version, tmp_path):
-    with pytest.raises(UserError, match=r"from 5\.3\.0 up"):
+    with pytest.raises(UserError, match="no tested JavaScript SDK"):
         install_sdk(tmp_path, version)

@@ -1,4 +1,4 @@
-"""Putting the Langfuse SDK into the job's Python, where that is needed or asked for."""
+"""Installs a tested Langfuse SDK into the job's Python, where that is needed or asked for."""
 
 import re
 import shutil
@@ -6,8 +6,8 @@ import subprocess
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import variable
+from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT, PYTHON_SDKS, release
 
-OLDEST_SDK = (4, 6)
 INSTALL_TIMEOUT_S = 600
 # Importing the SDK would take a second.
 PRINT_VERSION = "import importlib.metadata as m; print(m.version('langfuse'))"
@@ -34,15 +34,20 @@ def _installed_version(python: str) -> str | None:
 
 
 def _requirement(installed: str | None, asked: str) -> list[str] | None:
-    usable = "langfuse>={}.{}".format(*OLDEST_SDK)
+    present = release(installed or "")
+    if not asked:
+        return None if present >= release(PYTHON_SDKS.oldest) else [PYTHON_REQUIREMENT]
     if asked.lower() == "latest":
-        return [usable, "--upgrade"]
-    if asked:
-        if not re.fullmatch(r"v?\d[\w.*+-]*", asked):
-            raise UserError(f"The input `python_sdk_version` is `{asked}`. Make it `latest` or a version.")
-        return None if asked == installed else [f"langfuse=={asked}"]
-    release = tuple(map(int, re.findall(r"\d+", installed or "")[:2]))
-    return None if release >= OLDEST_SDK else [usable]
+        # Given a range, the installer takes the newest release that supports this Python.
+        return None if present >= release(PYTHON_SDKS.newest) else [PYTHON_REQUIREMENT, "--upgrade"]
+    if asked == installed:
+        return None
+    if not re.fullmatch(r"v?\d+(\.\d+)*(\.\*)?", asked) or not PYTHON_SDKS.includes(asked):
+        raise UserError(
+            f"The input `python_sdk_version` is `{asked}`. Make it `latest` or a tested version, from "
+            f"{PYTHON_SDKS}. To use another, install it in an earlier step and leave the input blank."
+        )
+    return [f"{PYTHON_REQUIREMENT},=={asked}"]
 
 
 def _install(python: str, wanted: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""What a harness and our process say to each other. The Python and Node harnesses both follow it.
+"""The messages between a harness and our process. `tests/conformance` holds both harnesses to them.
 
 The harness reads one JSON value a line from standard input: first a `Job`, then the replies named
 below. It writes each event to standard output as `MARK`, JSON, newline. Anything else on standard
@@ -30,6 +30,9 @@ class Job(Struct):
     relocate: tuple[str, str] | None = None
     agent: dict[str, Any] | None = None  # the policy's, for the built-in script
     node_modules: str | None = None  # an SDK that we installed for Node scripts
+    sdk_advice: str = ""  # how to install a tested SDK, for a harness that cannot use the one it finds
+    base_url: str = ""  # Langfuse's address, unless the script sets one of these variables:
+    base_url_names: tuple[str, ...] = ()
 
 
 class Replay(Struct):
@@ -80,18 +83,18 @@ class Item(Struct):
     masked: "Item | None" = None  # present where the script has masks
 
 
-class Event(Struct, tag_field="type"):
+class HarnessEvent(Struct, tag_field="type"):
     pass
 
 
-class Environment(Event, tag="environment"):
+class Environment(HarnessEvent, tag="environment"):
     """Sent once the script has loaded, and again before any event if variables have changed."""
 
     variables: dict[str, str]  # with the secret keys of Langfuse clients, under names holding "SECRET"
     sdk: str = ""
 
 
-class ExperimentStarted(Event, tag="experiment"):
+class ExperimentStarted(HarnessEvent, tag="experiment"):
     """Reply: a `Plan`."""
 
     name: str
@@ -104,25 +107,25 @@ class ExperimentStarted(Event, tag="experiment"):
     project_url: str | None = None  # None with no keys
 
 
-class Ready(Event, tag="ready"):
+class Ready(HarnessEvent, tag="ready"):
     """Reply: true to run the entry, false to skip it. Only one may be unanswered at a time."""
 
     entry: int
 
 
-class Started(Event, tag="started"):
+class Started(HarnessEvent, tag="started"):
     """The task is about to be called. Sent only under a case time limit."""
 
     entry: int
 
 
-class Returned(Event, tag="returned"):
+class Returned(HarnessEvent, tag="returned"):
     """The task that `Started` announced has returned, raised or been given up on."""
 
     entry: int
 
 
-class Finished(Event, tag="finished"):
+class Finished(HarnessEvent, tag="finished"):
     entry: int
     output: Any = None
     output_is_json: bool = True  # decoding it again gives the task's own value
@@ -139,18 +142,18 @@ class Finished(Event, tag="finished"):
     dataset_run_id: str | None = None
 
 
-class Recorded(Event, tag="recorded"):
-    """Reply: true, which tells the harness that every trial it has sent is in the run file."""
+class Recorded(HarnessEvent, tag="recorded"):
+    """Sent after a trial that may have cost money. Reply: true, once it is in the run file."""
 
 
-class LateScore(Event, tag="score"):
+class LateScore(HarnessEvent, tag="score"):
     """Made with `create_score` outside a running trial. With no trace, it is the last experiment's."""
 
     score: Score
     trace_id: str | None = None
 
 
-class ExperimentFinished(Event, tag="experiment_finished"):
+class ExperimentFinished(HarnessEvent, tag="experiment_finished"):
     """Reply: a list of `WriteBack`, for the harness to send to Langfuse."""
 
     scores: list[Score] = []
@@ -166,17 +169,17 @@ class WriteBack(Struct):
     score: Score
 
 
-class Unfaithful(Event, tag="unfaithful"):
+class Unfaithful(HarnessEvent, tag="unfaithful"):
     """The script read a replayed output that was not stored faithfully."""
 
 
-class Note(Event, tag="warning"):
+class Note(HarnessEvent, tag="warning"):
     """Something the user should know, such as what Langfuse did not receive."""
 
     message: str
 
 
-class ScriptFinished(Event, tag="script_finished"):
+class ScriptFinished(HarnessEvent, tag="script_finished"):
     """The last event, sent after everything is flushed. A set-up error is a failure with no traceback."""
 
     failure: Failure | None = None

@@ -10,15 +10,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
 from agent_eval_action.model.events import Job
-from agent_eval_action.running.node_sdk import node_command
+from agent_eval_action.running.node_sdk import NODE_ADVICE, node_command
+from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT
 
 HARNESS = Path(__file__).parent.parent / "harness" / "python"
 AGENT = "[agent]"  # stands for a script where the policy names the agent
 # With these a script could write the job's outputs, or read the action's inputs and so its token.
 WITHHELD_NAMES = ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 WITHHELD_PREFIXES = ("INPUT_", "AGENT_EVAL_INPUT_")
-BASE_URL_NAMES = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
+# OpenTelemetry's defaults drop spans past 2,048 in its queue, and a span's attributes past 128.
+TRACING_LIMITS = {"OTEL_BSP_MAX_QUEUE_SIZE": "1000000", "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "10000"}
+PYTHON_ADVICE = (
+    f"Pin a tested version with `pip install '{PYTHON_REQUIREMENT}'`, "
+    "or name another interpreter with --python."
+)
 
 
 def find_python(stated: str | None) -> str:
@@ -46,7 +53,13 @@ class Launcher:
         return HARNESS / "agent_script.py" if script == AGENT else self.cwd / script
 
     def job_for(self, script: str) -> Job:
-        return replace(self.job, script=str(self.path(script)))
+        return replace(
+            self.job,
+            script=str(self.path(script)),
+            sdk_advice=PYTHON_ADVICE if self.path(script).suffix == ".py" else NODE_ADVICE,
+            base_url=base_url(self.environment, os.environ),
+            base_url_names=BASE_URL_NAMES,
+        )
 
     def command(self, script: str) -> list[str]:
         if self.path(script).suffix == ".py":
@@ -55,14 +68,14 @@ class Launcher:
 
     def variables(self) -> dict[str, str]:
         in_action = "GITHUB_ACTIONS" in os.environ
-        variables = {
+        variables = TRACING_LIMITS | {
             name: value
             for name, value in os.environ.items()
             if name not in WITHHELD_NAMES and not (in_action and name.startswith(WITHHELD_PREFIXES))
         }
         variables |= {"PYTHONIOENCODING": "utf-8", **self.environment}
-        base_urls = (given.get(name) for given in (self.environment, variables) for name in BASE_URL_NAMES)
-        variables |= dict.fromkeys(BASE_URL_NAMES, next(filter(None, base_urls), ""))
+        # No default, which would beat an address that the script loads from a .env file.
+        variables |= dict.fromkeys(BASE_URL_NAMES, base_url(self.environment, variables, default=""))
         variables |= {
             "LANGFUSE_EXPERIMENT_METADATA": json.dumps(self.job.metadata),
             "LANGFUSE_DATASET_NAME": self.job.dataset_name or variables.get("LANGFUSE_DATASET_NAME", ""),

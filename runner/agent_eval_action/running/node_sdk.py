@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Job
+from agent_eval_action.running.sdk_versions import NODE_REQUIREMENT, NODE_SDKS, release
 
 LAUNCHER = Path(__file__).parent.parent / "harness" / "node" / "launch.mjs"
 LANGFUSE_PACKAGES = ("@langfuse/client", "@langfuse/tracing", "@langfuse/otel")
@@ -19,7 +20,10 @@ COMPANIONS = {
     "@opentelemetry/exporter-trace-otlp-http": "0.223",
     "tsx": "4",
 }
-OLDEST_SDK = (5, 3)
+NODE_ADVICE = "Pin a tested version with `npm install --save-dev --save-exact {} {}`.".format(
+    " ".join(f"{name}@{NODE_SDKS.newest}" for name in LANGFUSE_PACKAGES),
+    " ".join(map("@".join, COMPANIONS.items())),
+)
 INSTALL_TIMEOUT_S = 600
 ASKED_FOR = "asked-for"  # marks a private SDK of a stated version, which beats the project's own
 
@@ -37,8 +41,7 @@ def node_command(script: Path, job: Job) -> list[str]:
     asked_for = any((folder.parent / ASKED_FOR).exists() for folder in private)
     home = private if private and (asked_for or _sdk_problem(project)) else project
     if problem := _sdk_problem(home):
-        wanted = " ".join(map("@".join, (dict.fromkeys(LANGFUSE_PACKAGES, "latest") | COMPANIONS).items()))
-        raise UserError(f"{script.name} cannot run: {problem}. Run `npm install --save-dev {wanted}`.")
+        raise UserError(f"{script.name} cannot run: {problem}. {NODE_ADVICE}")
     tsx = _find("tsx", project + private)
     if tsx is None and script.suffix in (".ts", ".mts"):
         raise UserError(f"{script.name} is TypeScript, which needs tsx. Run `npm install --save-dev tsx`.")
@@ -50,17 +53,17 @@ def install_sdk(folder: Path, version: str) -> Path:
     """Install the SDK and tsx into a folder of their own. Returns its node_modules."""
     if version == "latest":
         # Given a range, npm takes the newest release that supports the installed Node.
-        client = siblings = ">={}.{}".format(*OLDEST_SDK)
-    elif (parts := re.fullmatch(r"v?(\d+)\.(\d+)(\.\d+(-[\w.]+)?)?", version)) and (
-        (int(parts[1]), int(parts[2])) >= OLDEST_SDK
-    ):
+        client = siblings = NODE_REQUIREMENT
+    elif re.fullmatch(r"v?\d+\.\d+(\.\d+)?", version) and NODE_SDKS.includes(version):
         # The packages do not always share a patch number.
-        client, siblings = version, f"~{version}"
+        client, siblings = f"{version} {NODE_REQUIREMENT}", f"~{version} {NODE_REQUIREMENT}"
     else:
         raise UserError(
-            f"`{version}` is no supported JavaScript SDK. Give `latest` or a version from 5.3.0 up."
+            f"`{version}` is no tested JavaScript SDK. Give `latest` or a version from {NODE_SDKS}, "
+            "or install it in the project yourself."
         )
-    dependencies = dict.fromkeys(LANGFUSE_PACKAGES, siblings) | {"@langfuse/client": client} | COMPANIONS
+    dependencies = dict.fromkeys((*LANGFUSE_PACKAGES, "@langfuse/core"), siblings) | COMPANIONS
+    dependencies["@langfuse/client"] = client
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {"private": True, "dependencies": dependencies}
     (folder / "package.json").write_text(json.dumps(manifest), encoding="utf-8")
@@ -112,6 +115,6 @@ def _sdk_problem(folders: list[Path]) -> str | None:
         if (place := _find(name, folders)) is None:
             return f"{name} is not installed"
         version = json.loads((place / "package.json").read_bytes())["version"]
-        if name in LANGFUSE_PACKAGES and tuple(map(int, version.split(".")[:2])) < OLDEST_SDK:
-            return f"{name} is at {version}, and 5.3 is the oldest that works"
+        if name in LANGFUSE_PACKAGES and release(version) < release(NODE_SDKS.oldest):
+            return f"{name} is at {version}, and {NODE_SDKS.oldest} is the oldest that works"
     return None

@@ -1,4 +1,4 @@
-// This side of model/events.py: replies come in on descriptor 3, events go out on 4.
+// Sends events to the parent process on descriptor 4, and reads replies on 3. model/events.py defines both.
 import { writeSync } from "node:fs";
 import { Socket } from "node:net";
 
@@ -25,7 +25,7 @@ replies.on("data", (text) => {
 export const onClose = (listener) => replies.on("end", listener);
 export const closing = () => replies.readableEnded;
 
-export function receive() {
+function receive() {
   replies.ref();
   return new Promise((resolve) => waiting.push(resolve));
 }
@@ -38,10 +38,12 @@ let sentVariables;
 
 function write(event) {
   const line = Buffer.from(`${MARK}${JSON.stringify(event, wellFormed)}\n`);
-  try {
-    for (let written = 0; written < line.length;) written += writeSync(EVENTS, line, written);
-  } catch {
-    exit(1);
+  for (let written = 0; written < line.length;) {
+    try {
+      written += writeSync(EVENTS, line, written);
+    } catch (error) {
+      if (error.code !== "EAGAIN") exit(1); // a preloaded module that prints makes the pipe non-blocking
+    }
   }
 }
 

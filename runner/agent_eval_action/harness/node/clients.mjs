@@ -1,20 +1,24 @@
-// Every `LangfuseClient` and `LangfuseSpanProcessor`, the script's own too, is one of these subclasses.
-import { deliver, drain } from "./delivery.mjs";
-import { masks } from "./masks.mjs";
-import { client, otel, replaceExports } from "./sdk.mjs";
-import { serverFor } from "./server.mjs";
-import { plain, SetupError } from "./values.mjs";
+// Gives every client and span processor, the script's own too, our delivery and offline mode.
+import { drain, serverFor } from "./delivery.mjs";
+import { masks, maskText } from "./masks.mjs";
+import * as adapter from "./sdk_adapter.mjs";
+import { HarnessError, plain } from "./values.mjs";
 
-const NO_KEYS =
-  "This needs Langfuse, and there are no keys. Set LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY.";
-const OFFLINE = { publicKey: "offline", secretKey: "offline", baseUrl: "offline://no-langfuse-keys" };
+const { client, otel } = adapter;
+const SET_KEYS = "there are no keys. Set LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY";
 
 const servers = new WeakMap();
 export const serverOf = (langfuse) => servers.get(langfuse);
 export const processors = new Set();
+/** The datasets fetched from Langfuse, by id. */
+export const datasets = new Map();
+/** Langfuse does not know these, so they cannot be linked to a dataset run. */
+export const fileItemIds = new Set();
+/** The mask of the harness's own processor, which applies all of the script's. */
+export const allMasks = ({ data }) => maskText(data);
 
 function connection(params, server) {
-  if (!server) return OFFLINE;
+  if (!server) return adapter.OFFLINE;
   // A blank argument, as from a secret that is not set, means the default.
   const { publicKey, secretKey } = params ?? {};
   return { publicKey: publicKey || undefined, secretKey: secretKey || undefined, baseUrl: server.url };
@@ -25,20 +29,15 @@ export class LangfuseClient extends client.LangfuseClient {
     const server = serverFor(params);
     super({ ...params, ...connection(params, server) });
     servers.set(this, server);
-    if (!server) {
-      this.api._options.baseUrl = () => Promise.reject(new SetupError(NO_KEYS));
-    }
-    this.score.apiClient = {
-      ingestion: { batch: async ({ batch }) => (server && deliver(server, "scoreEvents", batch), {}) },
-      scores: { create: async (batch) => void (server && deliver(server, "scores", batch)) },
-    };
+    if (!server) adapter.failRequests(this, new HarnessError(`This needs Langfuse, and ${SET_KEYS}.`));
+    adapter.routeScores(this, (kind, batch) => server?.deliver(kind, batch));
     this.score.flush = drain;
   }
 
   /** Empty where it is unknown. SDK 5 would fail the whole experiment for want of a link. */
   async getTraceUrl(traceId) {
-    this.projectId ??= await serverOf(this)?.projectId();
-    return this.projectId ? super.getTraceUrl(traceId) : "";
+    const known = adapter.setProjectId(this, await serverOf(this)?.findProject());
+    return known ? super.getTraceUrl(traceId) : "";
   }
 }
 
@@ -47,7 +46,7 @@ export class LangfuseSpanProcessor extends otel.LangfuseSpanProcessor {
     const server = serverFor(params);
     const exporter = {
       export(spans, done) {
-        if (server) deliver(server, "spans", spans);
+        server?.deliver("spans", spans);
         done({ code: 0 });
       },
       forceFlush: drain,
@@ -55,14 +54,15 @@ export class LangfuseSpanProcessor extends otel.LangfuseSpanProcessor {
     };
     const route = params?.exporter ? {} : { exporter, exportMode: "immediate", compression: undefined };
     super({ ...params, ...connection(params, server), ...route });
-    if (!server) this.mediaService.process = async () => {};
+    if (!server) adapter.skipMediaUploads(this);
     adopt(this);
   }
 }
 
 export function adopt(processor) {
   processors.add(processor);
-  if (processor.mask) masks.add(processor.mask);
+  const mask = adapter.maskOf(processor);
+  if (mask && mask !== allMasks) masks.add(mask);
 }
 
 const sdkCreate = client.ScoreManager.prototype.create;
@@ -72,7 +72,7 @@ export function sendScore(manager, score) {
   if (score.value == null) return;
   const boolean = typeof score.value === "boolean" && { value: Number(score.value), dataType: "BOOLEAN" };
   sdkCreate.call(manager, plain({ ...score, ...boolean }));
-  manager.handleFlush();
+  adapter.releaseScores(manager);
 }
 
 export async function flush() {
@@ -80,7 +80,22 @@ export async function flush() {
   await drain();
 }
 
+const sdkGet = client.DatasetManager.prototype.get;
+
+async function getDataset(name, options) {
+  if (!serverOf(adapter.clientOf(this))) {
+    const fix = `${SET_KEYS}, or give a CSV, JSON, JSONL or YAML file`;
+    throw new HarnessError(`The dataset \`${name}\` would come from Langfuse, and ${fix}.`);
+  }
+  // Any time is a version, so the time of reading names what an unpinned run saw.
+  const version = options?.version ?? new Date().toISOString();
+  const dataset = await sdkGet.call(this, name, { fetchItemsPageSize: 100, ...options });
+  datasets.set(dataset.id, { name, id: dataset.id, version });
+  return dataset;
+}
+
 export function installClients() {
-  replaceExports("@langfuse/client", { LangfuseClient });
-  replaceExports("@langfuse/otel", { LangfuseSpanProcessor });
+  adapter.replaceExports("@langfuse/client", { LangfuseClient });
+  adapter.replaceExports("@langfuse/otel", { LangfuseSpanProcessor });
+  client.DatasetManager.prototype.get = getDataset;
 }

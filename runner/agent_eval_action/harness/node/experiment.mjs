@@ -1,27 +1,27 @@
-// One call of `runExperiment`, carried out to a plan. The SDK still schedules and runs the items.
+// Runs or replays the trials that the parent planned for one call of `runExperiment`.
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+
 import { ask, job, send } from "./channel.mjs";
-import { sendScore, serverOf } from "./clients.mjs";
-import { fileItemIds } from "./datasets.mjs";
-import { describe } from "./description.mjs";
-import { Grades } from "./evaluators.mjs";
-import { finish, results } from "./outcome.mjs";
-import { view } from "./scores.mjs";
-import { client, major } from "./sdk.mjs";
-import { watchSpans } from "./spans.mjs";
-import { Trial } from "./trial.mjs";
-import { SetupError, toEvaluation } from "./values.mjs";
+import { datasets, fileItemIds, sendScore, serverOf } from "./clients.mjs";
+import { maskFields, maskJson, masks } from "./masks.mjs";
+import { finish, progress } from "./outcome.mjs";
+import { projectFiles } from "./resolution.mjs";
+import { client, clientOf, major, runExperiment } from "./sdk_adapter.mjs";
+import { scope, watchSpans } from "./spans.mjs";
+import { GradeCollector, RunningTrial } from "./trial.mjs";
+import { HarnessError, plain, toEvaluation } from "./values.mjs";
 
-const { run: sdkRun, runItem: sdkRunItem } = client.ExperimentManager.prototype;
-// The SDK logs crashes with their unmasked text. We report them ourselves.
-const SILENT = { debug() {}, info() {}, warn() {}, error() {} };
-
-/** An object that is `original`, but for these properties. */
-const overlay = (original, properties) =>
-  Object.create(original, Object.getOwnPropertyDescriptors(properties));
+const UNPAID_S = 0.02; // a quicker task called no model
+const NESTED = "A task or an evaluator called `runExperiment`. Call it from `experiment`.";
 
 export function installExperiments() {
   let earlier = Promise.resolve();
-  client.ExperimentManager.prototype.run = function run(config) {
+  client.ExperimentManager.prototype.run = async function run(config) {
+    if (scope.getStore()) throw new HarnessError(NESTED);
+    if (!Array.isArray(config.data) || typeof config.task !== "function") {
+      throw new HarnessError("`runExperiment` needs `data`, an array of items, and `task`, a function.");
+    }
     // Events name no experiment, so those that a script starts together take turns.
     const result = earlier.then(() => runToPlan(this, config));
     earlier = result.catch(() => {});
@@ -30,124 +30,122 @@ export function installExperiments() {
 }
 
 async function runToPlan(manager, config) {
-  if (!Array.isArray(config.data) || typeof config.task !== "function") {
-    throw new SetupError("`runExperiment` needs `data`, an array of items, and `task`, a function.");
+  const langfuse = clientOf(manager);
+  const server = serverOf(langfuse);
+  const projectId = await server?.findProject();
+  const plan = await ask(await describe(config, projectId ? `${server.url}/project/${projectId}` : null));
+  progress.partial = plan.partial;
+  const entries = new EntryRunner(plan, config, server);
+  const grades = new GradeCollector();
+  const data = plan.entries.map(({ item }) => config.data[item]);
+  const planned = {
+    ...config,
+    data,
+    runName: plan.run_name ?? config.runName,
+    // A dataset run's id follows from its name, and the script's own choice stands.
+    experimentId: config.experimentId ?? ((!data[0]?.datasetId && plan.experiment_id) || undefined),
+    maxConcurrency: job.max_concurrency ?? config.maxConcurrency,
+    runEvaluators: plan.last ? [] : config.runEvaluators?.map((one, index) => grades.watch(one, index)),
+  };
+  const result = await runExperiment(manager, planned, {
+    projectId,
+    experimentId: plan.experiment_id,
+    runItem: (...parameters) => entries.run(...parameters),
+    sendScore(score) {
+      if (score.traceId) sendScore(langfuse.score, score);
+      // A resumed script works its run scores out again; with a fixed id, Langfuse keeps one of each.
+      else if (!plan.partial)
+        sendScore(langfuse.score, { ...score, id: digest([score.datasetRunId, score.name]) });
+    },
+  });
+  if (major < 6) result.experimentId = entries.datasetRunId ?? plan.experiment_id ?? result.experimentId;
+  // `format` pairs the results with this array by position.
+  data.length = 0;
+  for (const { item } of result.itemResults) data.push(item);
+
+  const writeBacks = await ask({
+    type: "experiment_finished",
+    ...(await grades.masked()),
+    experiment_id: result.experimentId,
+    dataset_run_id: result.datasetRunId ?? entries.datasetRunId,
+    url: (projectId && (result.experimentUrl ?? result.datasetRunUrl)) || null,
+  });
+  for (const { trace_id: traceId, observation_id: step, score } of writeBacks) {
+    sendScore(langfuse.score, { traceId, observationId: step ?? undefined, ...toEvaluation(score) });
   }
-  const server = serverOf(manager.langfuseClient);
-  const projectId = await server?.projectId();
-  const projectUrl = projectId ? `${server.url}/project/${projectId}` : null;
-  const plan = await ask(await describe(config, projectUrl));
-  view.partial = plan.partial;
-  const result = await new Experiment(manager, plan, projectId).run(config);
-  results.push(result);
+  progress.results.push(result);
   return plan.last ? finish() : result;
 }
 
-class Experiment {
-  #manager;
-  #langfuse;
-  #plan;
-  #projectId;
-  #blindSpot = watchSpans();
-  #nextEntry = 0;
+function digest(parts) {
+  const hash = createHash("sha256");
+  for (const part of parts) hash.update(String(part)).update("\0");
+  return hash.digest("hex").slice(0, 16);
+}
+
+async function describeItem({ id, input, expectedOutput, metadata }) {
+  const fields = Object.entries({ id, input, expected_output: expectedOutput, metadata });
+  const item = Object.fromEntries(fields.map(([name, value]) => [name, plain(value)]));
+  return masks.size ? { ...item, masked: await maskFields(item) } : item;
+}
+
+// Taken once: what tasks go on to import would be missing when they are replayed.
+let sources;
+
+async function describe({ name, runName, data, metadata, evaluators }, projectUrl) {
+  sources ??= digest(projectFiles().map((file) => readFileSync(file)));
+  const masked = await maskJson(plain(metadata));
+  return {
+    type: "experiment",
+    name: String(name),
+    run_name: runName ? String(runName) : null,
+    items: await Promise.all(data.map(describeItem)),
+    metadata: masked?.constructor === Object ? masked : {},
+    dataset: datasets.get(data[0]?.datasetId),
+    evaluators: digest(evaluators ?? []),
+    sources,
+    project_url: projectUrl,
+  };
+}
+
+class EntryRunner {
+  #stepsMissing = watchSpans();
   #admission = Promise.resolve();
-  #datasetRunId;
 
-  constructor(manager, plan, projectId) {
-    this.#manager = manager;
-    this.#langfuse = manager.langfuseClient;
-    this.#plan = plan;
-    this.#projectId = projectId;
-    this.#datasetRunId = plan.dataset_run_id;
+  constructor(plan, { task, evaluators }, server) {
+    Object.assign(this, { plan, task, evaluators, server, datasetRunId: plan.dataset_run_id });
   }
 
-  async run(config) {
-    const plan = this.#plan;
-    const grades = new Grades();
-    const data = plan.entries.map(({ item }) => config.data[item]);
-    this.#langfuse.projectId ??= this.#projectId;
-    const manager = overlay(this.#manager, {
-      logger: SILENT,
-      langfuseClient: this.#clientForSdk({ sendsScores: !plan.partial }),
-      resolveProjectId: async () => this.#projectId,
-      runItem: (params) => this.#runEntry(this.#nextEntry++, params),
-    });
-    const result = await sdkRun.call(manager, {
-      ...config,
-      data,
-      runName: plan.run_name ?? config.runName,
-      // A dataset run's id follows from its name, and the script's own choice stands.
-      experimentId: config.experimentId ?? ((!data[0]?.datasetId && plan.experiment_id) || undefined),
-      maxConcurrency: job.max_concurrency ?? config.maxConcurrency,
-      runEvaluators: plan.last ? [] : config.runEvaluators?.map((one, index) => grades.watch(one, index)),
-    });
-    if (major < 6) result.experimentId = this.#datasetRunId ?? plan.experiment_id ?? result.experimentId;
-    // `format` pairs the results with this array by position.
-    data.length = 0;
-    for (const { item } of result.itemResults) data.push(item);
-
-    const writeBacks = await ask({
-      type: "experiment_finished",
-      ...(await grades.masked()),
-      experiment_id: result.experimentId,
-      dataset_run_id: result.datasetRunId ?? this.#datasetRunId,
-      url: (this.#projectId && (result.experimentUrl ?? result.datasetRunUrl)) || null,
-    });
-    for (const { trace_id: traceId, observation_id: observationId, score } of writeBacks) {
-      sendScore(this.#langfuse.score, {
-        traceId,
-        observationId: observationId ?? undefined,
-        ...toEvaluation(score),
-      });
-    }
-    return result;
-  }
-
-  /** Stands in for the SDK's `runItem`, which it calls once for each item, in order. */
-  async #runEntry(index, params) {
-    const { counted, replay } = this.#plan.entries[index];
+  /** Carry out one entry of the plan, and give the SDK's item result. */
+  async run(index, params, runInSdk) {
+    const { counted, replay } = this.plan.entries[index];
     let result;
-    if (replay) result = replayed(params.item, replay, this.#plan.dataset_run_id);
+    if (replay) result = replayed(params.item, replay, this.plan.dataset_run_id);
     else if (await this.#admitted(index)) {
-      const trial = new Trial(index, this.#blindSpot);
-      const manager = overlay(this.#manager, {
-        logger: SILENT,
-        langfuseClient: this.#clientForSdk({ trial }),
-      });
-      const fallbackExperimentId = this.#plan.experiment_id ?? params.fallbackExperimentId;
+      const trial = new RunningTrial(index, this.#stepsMissing);
       if (params.item.datasetId) trial.datasetRunId = params.experimentId;
-      result = await trial.run(
-        (wrapped) => sdkRunItem.call(manager, { ...wrapped, fallbackExperimentId }),
-        params,
-      );
-      this.#datasetRunId ??= trial.datasetRunId;
+      const runItem = (watched) => runInSdk({ ...params, ...watched }, (link) => this.#link(link, trial));
+      result = await trial.run(runItem, this.task, this.evaluators ?? []);
+      this.datasetRunId ??= trial.datasetRunId;
+      // No case starts while a paid one is unrecorded. A paced plan asks before each start anyway.
+      if (!this.plan.paced && (trial.timing.latency_s ?? Infinity) > UNPAID_S)
+        await ask({ type: "recorded" });
     }
     if (result && counted) return result;
     throw new Error("The SDK leaves an item that throws out of its results.");
   }
 
   #admitted(entry) {
-    if (!this.#plan.paced) return true;
+    if (!this.plan.paced) return true;
     return (this.#admission = this.#admission.then(() => ask({ type: "ready", entry })));
-  }
-
-  /** The client as the SDK's own loop sees it. Its scores have been recorded already. */
-  #clientForSdk({ trial, sendsScores = true }) {
-    const langfuse = this.#langfuse;
-    return overlay(langfuse, {
-      score: { create: (score) => sendsScores && sendScore(langfuse.score, score), async flush() {} },
-      api: overlay(langfuse.api, { datasetRunItems: { create: (link) => this.#link(link, trial) } }),
-      getTraceUrl: (traceId) => langfuse.getTraceUrl(traceId),
-    });
   }
 
   /** SDK 5 links every item that has an id to a dataset run. */
   async #link(link, trial) {
-    const server = serverOf(this.#langfuse);
-    if (!server || fileItemIds.has(link.datasetItemId)) return {};
-    const { ok, status, json } = await server.request("dataset-run-items", JSON.stringify(link));
+    if (!this.server || fileItemIds.has(link.datasetItemId)) return {};
+    const { ok, status, json } = await this.server.request("dataset-run-items", JSON.stringify(link));
     // These two mean that the id is the script's own.
-    if (!ok && ![400, 404].includes(status)) server.lose("links to dataset items", 1);
+    if (!ok && ![400, 404].includes(status)) this.server.lose("links to dataset items", 1);
     trial.datasetRunId = json?.datasetRunId;
     return { datasetRunId: trial.datasetRunId };
   }
@@ -159,20 +157,15 @@ function replayed(item, { output, output_faithful, scores, trace_id }, datasetRu
     const texts = ["comment", "metadata", ...(["categorical", "text"].includes(score.kind) ? ["value"] : [])];
     return forbid(toEvaluation(score), score.text_faithful === false ? texts : []);
   });
-  const result = {
-    output,
-    evaluations,
-    traceId: trace_id ?? undefined,
-    datasetRunId: datasetRunId ?? undefined,
-    item,
-  };
-  return forbid(result, output_faithful ? [] : ["output"]);
+  const ids = { traceId: trace_id ?? undefined, datasetRunId: datasetRunId ?? undefined };
+  return forbid({ output, evaluations, ...ids, item }, output_faithful ? [] : ["output"]);
 }
 
+/** Make it an error to read these properties. */
 function forbid(holder, names) {
   const get = () => {
     send({ type: "unfaithful" }); // reported apart, because the script may catch the error
-    throw new SetupError("This was not stored faithfully, so the script's check cannot read it.");
+    throw new HarnessError("This was not stored faithfully, so the script's check cannot read it.");
   };
   for (const name of names) Object.defineProperty(holder, name, { get });
   return holder;

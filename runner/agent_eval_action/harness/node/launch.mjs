@@ -3,7 +3,6 @@
 // ends when agent-eval does, even if it is stuck in a loop.
 import { spawn } from "node:child_process";
 import module from "node:module";
-import { constants } from "node:os";
 import { fileURLToPath } from "node:url";
 
 const LAST_FLUSH_MS = 3000;
@@ -15,13 +14,12 @@ if (!module.register) {
 
 const main = fileURLToPath(new URL("main.mjs", import.meta.url));
 const harness = spawn(process.execPath, ["--enable-source-maps", main, process.argv[2]], {
-  stdio: ["ignore", 2, 2, "pipe", "pipe"],
+  stdio: ["ignore", 2, 2, "pipe", 1],
 });
-const [replies, events] = harness.stdio.slice(3);
-
+const replies = harness.stdio[3];
 let deserted = false;
 
-/** End now, with whatever the script started: nobody is recording its agent calls. */
+/** End the script and its children, because the parent no longer records their agent calls. */
 function abandon() {
   harness.kill("SIGKILL");
   try {
@@ -37,10 +35,10 @@ process.stdin.on("end", () => {
   setTimeout(abandon, LAST_FLUSH_MS);
 });
 replies.on("error", () => {}); // the harness has ended, which "close" reports
-events.pipe(process.stdout).on("error", abandon);
 process.on("SIGTERM", abandon);
 
 harness.on("close", (code, signal) => {
   if (deserted) abandon();
-  process.stdout.write("", () => process.exit(code ?? 128 + constants.signals[signal]));
+  if (signal) process.kill(process.pid, signal);
+  process.exit(code ?? 1);
 });

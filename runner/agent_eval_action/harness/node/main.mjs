@@ -1,16 +1,17 @@
 // Loads the script and calls its `experiment(context)`.
+import { realpathSync } from "node:fs";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 
 import { exit, job, onClose, sendEnvironment } from "./channel.mjs";
-import { flush, installClients, LangfuseClient, serverOf } from "./clients.mjs";
-import { datasetVersion, installDatasets, jobItems } from "./datasets.mjs";
+import { fileItemIds, flush, installClients, LangfuseClient, serverOf } from "./clients.mjs";
 import { installExperiments } from "./experiment.mjs";
 import { finish, noteError } from "./outcome.mjs";
-import { installScores } from "./scores.mjs";
-import { client, prepareImports } from "./sdk.mjs";
+import { redirectImports } from "./resolution.mjs";
+import { client, files, folders, requireIn } from "./sdk_adapter.mjs";
 import { scope, startTracing } from "./spans.mjs";
-import { SetupError } from "./values.mjs";
+import { installScores } from "./trial.mjs";
+import { HarnessError } from "./values.mjs";
 
 const HOW_TO_END = "Return, or throw RegressionError to fail the gate.";
 
@@ -31,7 +32,7 @@ function guardProcess() {
   // Node would end the process. A task's stray error should cost only its own case.
   process.on("uncaughtException", (error) => (scope.getStore()?.trial?.abort ?? fail)(error));
   process.on("beforeExit", () =>
-    fail(new SetupError("The script awaits a promise that nothing can settle.")),
+    fail(new HarnessError("The script awaits a promise that nothing can settle.")),
   );
   onClose(() => flush().finally(() => exit(1)));
 }
@@ -42,31 +43,50 @@ function entryPoint(exported) {
   const holder = levels.find((level) => typeof level?.experiment === "function");
   const experiment = holder?.experiment.bind(holder) ?? levels.find((level) => typeof level === "function");
   if (experiment) return experiment;
-  throw new SetupError(
+  throw new HarnessError(
     `${path.basename(job.script)} exports no \`experiment\` function. Add \`export async function ` +
       "experiment(context)` that calls `context.runExperiment(...)`. If it is a helper, start its name with `_`.",
   );
 }
 
+function fileItem({ expected_output, ...item }) {
+  fileItemIds.add(item.id);
+  return expected_output === undefined ? item : { ...item, expectedOutput: expected_output };
+}
+
+async function fetchItems(langfuse, name, version) {
+  try {
+    return (await langfuse.dataset.get(name, { version })).items;
+  } catch (error) {
+    if (error instanceof HarnessError) throw error;
+    if (error.statusCode === 404) {
+      throw new HarnessError(`Langfuse has no dataset named \`${name}\`. Check the name and the project.`);
+    }
+    const where = `${serverOf(langfuse).url} (${error.statusCode ?? error.message})`;
+    throw new HarnessError(`Could not fetch the dataset \`${name}\` from ${where}. Try again later.`);
+  }
+}
+
 async function callScript() {
-  await prepareImports();
+  if (folders.tsx) await import(pathToFileURL(requireIn("tsx").resolve("tsx")));
+  const relocate = job.relocate?.map((folder) => realpathSync(folder));
+  redirectImports({ pinned: files, sdkFile: files["@langfuse/client"], relocate });
   const experiment = entryPoint(await import(pathToFileURL(job.script)));
   sendEnvironment();
   // Only now: the script may have loaded a .env file, or started OpenTelemetry with a mask.
   startTracing();
   const langfuse = new LangfuseClient();
-  await serverOf(langfuse)?.projectId();
-  const data = await jobItems(langfuse);
+  await serverOf(langfuse)?.findProject(); // wrong keys stop the run here, before any agent call
+  const datasetVersion = job.dataset_version ? new Date(job.dataset_version).toISOString() : undefined;
+  let data = job.items?.map(fileItem);
+  if (job.dataset_name) data ??= await fetchItems(langfuse, job.dataset_name, datasetVersion);
   const metadata = Object.keys(job.metadata).length ? job.metadata : undefined;
   await experiment(new client.RunnerContext({ client: langfuse, data, datasetVersion, metadata }));
-  if (Number(process.exitCode)) throw new SetupError(`The script set process.exitCode. ${HOW_TO_END}`);
+  if (Number(process.exitCode)) throw new HarnessError(`The script set process.exitCode. ${HOW_TO_END}`);
 }
 
-// OpenInference spends the default 128 attributes on messages, and its token counts would be dropped.
-process.env.OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT ??= "10000";
 guardProcess();
 installClients();
-installDatasets();
 installScores();
 installExperiments();
 callScript().then(finish, fail);

@@ -9,6 +9,7 @@ const STRUCTURE = new RegExp(
     "|usage_details|cost_details|providerMetadata)$|\\.usage\\.|token_count",
 );
 const ARGUMENTS = /input|arg/;
+const RESULTS = /output|result|response|completion/;
 
 export const masks = new Set();
 
@@ -35,27 +36,19 @@ export async function maskJson(json) {
 }
 
 export async function maskScore(score) {
-  const masked = {
-    ...score,
-    value: typeof score.value === "string" ? await maskText(score.value) : score.value,
-    comment: await maskText(score.comment),
-    metadata: await maskJson(score.metadata),
-  };
-  const same = (key) => JSON.stringify(masked[key] ?? null) === JSON.stringify(score[key] ?? null);
-  return { ...masked, text_faithful: ["value", "comment", "metadata"].every(same) };
-}
-
-export async function maskFailure(failure) {
-  return {
-    ...failure,
-    message: await maskText(failure.message),
-    traceback: await maskText(failure.traceback),
-  };
+  const { value, comment, metadata } = score;
+  const texts = { comment, metadata, ...(typeof value === "string" && { value }) };
+  const masked = await maskFields(texts);
+  return { ...score, ...masked, text_faithful: asText(masked) === asText(texts) };
 }
 
 export async function maskFields(record) {
   const fields = Object.entries(record).map(async ([name, json]) => [name, await maskJson(json)]);
   return Object.fromEntries(await Promise.all(fields));
+}
+
+export async function maskFailure({ message, traceback = "", ...rest }) {
+  return { ...rest, ...(await maskFields({ message, traceback })) };
 }
 
 export async function maskSpan(span) {
@@ -65,7 +58,9 @@ export async function maskSpan(span) {
     // Metadata keys are the user's own, so one may be called `name`.
     if (typeof value === "number" || (STRUCTURE.test(key) && !key.includes(".metadata."))) continue;
     masked.attributes[key] = await maskJson(value);
-    if (ARGUMENTS.test(key) && asText(masked.attributes[key]) !== asText(value)) masked.input_masked = true;
+    if (asText(masked.attributes[key]) === asText(value)) continue;
+    masked.input_masked ||= ARGUMENTS.test(key);
+    masked.output_masked ||= RESULTS.test(key);
   }
   return masked;
 }

@@ -1,17 +1,21 @@
-// How the script ends.
+// Notes the script's regression or error, and ends the process.
 import { exit, note, send } from "./channel.mjs";
 import { flush } from "./clients.mjs";
 import { maskFailure, maskText } from "./masks.mjs";
-import { undelivered } from "./server.mjs";
-import { ancestry, toFailure } from "./values.mjs";
+import { undelivered } from "./delivery.mjs";
+import { ancestry, HarnessError, toFailure } from "./values.mjs";
 
-/** What each `runExperiment` returned. */
-export const results = [];
+const NO_DATA =
+  "The script has no cases to run. Give --dataset (in the action, `dataset_name`), set `dataset` in " +
+  "agent-eval.toml, or pass `data` to `runExperiment`.";
+
+/** `results`: what each `runExperiment` returned. `partial`: the script sees only some of its items. */
+export const progress = { results: [], partial: false };
 let regression;
 let failure;
 let ending;
 
-/** Keep the first `RegressionError`, be it the SDK's class or the script's own. */
+/** Whether this is a `RegressionError`, the SDK's or the script's own. The first one is kept. */
 export function noteRegression(error) {
   if (!ancestry(error).includes("RegressionError")) return false;
   regression ??= error;
@@ -19,6 +23,7 @@ export function noteRegression(error) {
 }
 
 export function noteError(error) {
+  if (error?.message?.startsWith?.("`data` must be provided")) error = new HarnessError(NO_DATA);
   if (!noteRegression(error)) failure ??= toFailure(error, "script");
 }
 
@@ -46,6 +51,6 @@ async function regressionRecord() {
     metric: metric == null ? null : String(metric),
     value: await figure(value),
     threshold: await figure(threshold),
-    position: results.includes(result) ? results.indexOf(result) : null,
+    position: progress.results.includes(result) ? progress.results.indexOf(result) : null,
   };
 }

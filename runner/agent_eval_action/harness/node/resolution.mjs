@@ -113,5 +113,6 @@ export function projectFiles() {
   for (let report; (report = receiveMessageOnPort(reports));) imported.add(report.message);
   const loaded = new Set([...imported, ...Object.keys(createRequire(import.meta.url).cache)]);
   const harness = path.dirname(fileURLToPath(import.meta.url));
-  return [...loaded].filter((file) => !installed(file) && !moved(file, harness, harness) && existsSync(file));
+  const isOwn = (file) => !installed(file) && !moved(file, harness, harness);
+  return [...loaded].filter((file) => isOwn(file) && existsSync(file)).sort();
 }

@@ -1,11 +1,11 @@
 // Gives each trial the spans that its task and evaluators start.
 import { AsyncLocalStorage } from "node:async_hooks";
 
-import { adopt, LangfuseSpanProcessor, processors } from "./clients.mjs";
-import { maskText } from "./masks.mjs";
-import { registerProvider, SpanStatusCode, trace, tracing } from "./sdk.mjs";
+import { adopt, allMasks, LangfuseSpanProcessor, processors } from "./clients.mjs";
+import { otelApi, processorsOf, requireIn, tracing } from "./sdk_adapter.mjs";
 import { plain } from "./values.mjs";
 
+const { SpanStatusCode, trace } = otelApi;
 const FOREIGN_PROVIDER = "the global OpenTelemetry tracer provider takes no span processors";
 const STRAY_CALL = "a model call ran outside its task's async context; use `AsyncResource.bind`";
 
@@ -50,10 +50,6 @@ export function own(span, owner) {
 
 export const disown = (span) => owners.delete(span.spanContext().spanId);
 
-const unwrapped = (provider) => provider.getDelegate?.() ?? provider;
-// OpenTelemetry 2 has no public way to add a processor to a provider that exists.
-const processorsOf = (provider) => unwrapped(provider)._activeSpanProcessor?._spanProcessors;
-
 /** Start OpenTelemetry, unless the script did so while it loaded. */
 export function startTracing() {
   const started = trace.getTracerProvider().getDelegateTracer?.("agent-eval");
@@ -62,10 +58,11 @@ export function startTracing() {
     if (one.constructor.name === "LangfuseSpanProcessor") adopt(one);
   }
   if (started && processors.size) return;
-  const exporting = new LangfuseSpanProcessor();
-  exporting.mask = ({ data }) => maskText(data);
-  if (started) processorsOf(trace.getTracerProvider())?.push(exporting);
-  else registerProvider(exporting);
+  const exporting = new LangfuseSpanProcessor({ mask: allMasks });
+  if (started) return void processorsOf(trace.getTracerProvider())?.push(exporting);
+  // Not NodeSDK, which also starts resource detectors and exporters for logs and metrics.
+  const { NodeTracerProvider } = requireIn("@opentelemetry/sdk-node")("@opentelemetry/sdk-trace-node");
+  new NodeTracerProvider({ spanProcessors: [exporting] }).register();
 }
 
 /** Listen to the providers now in use. Returns why some spans cannot be seen, if so. */

@@ -1,32 +1,32 @@
-// One call of the task, with its evaluators.
+// Runs one trial, and records its output, scores, failures and timing before the SDK drops any.
 import { clearTimeout, setTimeout } from "node:timers";
 import { setImmediate as giveWay } from "node:timers/promises";
 
-import { closing, job, send } from "./channel.mjs";
-import { Grades } from "./evaluators.mjs";
-import { maskJson, masks, maskSpan } from "./masks.mjs";
-import { trace } from "./sdk.mjs";
+import { closing, job, note, send } from "./channel.mjs";
+import { sendScore } from "./clients.mjs";
+import { maskFailure, maskJson, masks, maskScore, maskSpan } from "./masks.mjs";
+import { noteRegression, progress } from "./outcome.mjs";
+import { client, otelApi } from "./sdk_adapter.mjs";
 import { callsModel, disown, hasUsage, own, running, scope, spanRecord } from "./spans.mjs";
-import { SetupError, toFailure, toJson } from "./values.mjs";
+import { HarnessError, toFailure, toJson, toScore } from "./values.mjs";
 
 const NOT_TRACED = "tracing is switched off or sampled";
 const STILL_OPEN = "a model call was still open when the case ended; await all of the agent's work";
 const OPEN_SPAN_GRACE_MS = 500;
 
-class CaseTimeout extends SetupError {
-  message = `The task ran past \`case_timeout_s\` (${job.case_timeout_s} s).`;
-}
+const timedOut = () =>
+  new HarnessError(`The task ran past \`case_timeout_s\` (${job.case_timeout_s} s).`, "CaseTimeout");
 
-export class Trial {
-  grades = new Grades();
+export class RunningTrial {
+  grades = new GradeCollector();
   spans = [];
+  timing = {};
   traceId;
   datasetRunId;
   /** While the task is running: fails it with an error that its own promise never saw. */
   abort;
   #entry;
   #root;
-  #timing = {};
   #output;
 
   constructor(entry, stepsMissing) {
@@ -35,14 +35,13 @@ export class Trial {
   }
 
   /** Let the SDK run the item, and report it. Gives the SDK's result, or undefined after a crash. */
-  async run(runItem, params) {
+  async run(runItem, task, evaluators) {
     running.add(this);
     let result;
     try {
       result = await runItem({
-        ...params,
-        task: (item) => this.#task(params.task, item),
-        evaluators: (params.evaluators ?? []).map((one, index) => this.grades.watch(one, index, this)),
+        task: (item) => this.#task(task, item),
+        evaluators: evaluators.map((one, index) => this.grades.watch(one, index, this)),
       });
     } catch (error) {
       this.grades.failures.push(toFailure(error, "task"));
@@ -55,7 +54,7 @@ export class Trial {
 
   async #task(task, item) {
     const owner = { trial: this, judge: false };
-    const root = trace.getActiveSpan();
+    const root = otelApi.trace.getActiveSpan();
     if (root?.isRecording()) {
       this.#root = root;
       this.traceId = root.spanContext().traceId;
@@ -82,14 +81,14 @@ export class Trial {
   async #timed(call) {
     const limitMs = Math.min((job.case_timeout_s ?? Infinity) * 1000, 2 ** 31 - 1);
     const aborted = new Promise((_, reject) => (this.abort = reject));
-    const timer = job.case_timeout_s && setTimeout(() => this.abort(new CaseTimeout()), limitMs);
-    this.#timing.start_ns = Date.now() * 1e6;
+    const timer = job.case_timeout_s && setTimeout(() => this.abort(timedOut()), limitMs);
+    this.timing.start_ns = Date.now() * 1e6;
     const started = performance.now();
     try {
       const output = await Promise.race([aborted, (async () => call())()]);
       const tookMs = performance.now() - started;
-      if (tookMs > limitMs) throw new CaseTimeout(); // it held the thread, so the timer could not ring
-      this.#timing.latency_s = tookMs / 1000;
+      if (tookMs > limitMs) throw timedOut(); // it held the thread, so the timer could not ring
+      this.timing.latency_s = tookMs / 1000;
       return output;
     } finally {
       clearTimeout(timer);
@@ -118,11 +117,71 @@ export class Trial {
       masked: this.#output && masks.size ? [await maskJson(json)] : null,
       ...(await this.grades.masked()),
       spans: await Promise.all(this.spans.map(spanRecord).map(maskSpan)),
-      ...this.#timing,
+      ...this.timing,
       steps_missing: this.stepsMissing,
       trace_id: this.traceId,
       observation_id: root?.spanContext().spanId,
       dataset_run_id: this.datasetRunId,
     };
   }
+}
+
+/** The scores and failures of one trial, or of an experiment's run evaluators. */
+export class GradeCollector {
+  scores = new Map(); // by the score's id, since Langfuse lets a later score replace an earlier one
+  failures = [];
+
+  /** Wrap an evaluator of `trial`, or with no trial a run evaluator. The result never rejects. */
+  watch(evaluator, index, trial) {
+    const name = evaluator?.name || `evaluator ${index + 1}`;
+    return async (params) => {
+      try {
+        const returned = await scope.run({ trial, judge: true }, () => evaluator(params));
+        const evaluations = [returned].flat(2).filter((one) => isEvaluation(one, name));
+        for (const score of evaluations.map((one) => toScore(one, "evaluator")))
+          this.scores.set(score, score);
+        return evaluations;
+      } catch (error) {
+        if (trial) this.failures.push(toFailure(error, "evaluator", name));
+        else if (!noteRegression(error)) this.failures.push(toFailure(error, "run_evaluator", name));
+        return [];
+      }
+    };
+  }
+
+  async masked() {
+    return {
+      scores: await Promise.all(Array.from(this.scores.values(), maskScore)),
+      failures: await Promise.all(this.failures.map(maskFailure)),
+    };
+  }
+}
+
+function isEvaluation(one, evaluator) {
+  if (one == null) return false;
+  if (typeof one !== "object") {
+    note(`The evaluator \`${evaluator}\` returned a bare ${typeof one}. Return \`{ name, value }\`.`);
+    return false;
+  }
+  if (!one.name || !("value" in one)) throw new TypeError("An evaluation needs a `name` and a `value`.");
+  return true;
+}
+
+/** Record the scores that the script makes with `score.create`, which `score.trace` and the like call. */
+export function installScores() {
+  client.ScoreManager.prototype.create = function create(data) {
+    const current = scope.getStore()?.trial;
+    const named = ({ traceId }) => traceId && traceId === data.traceId;
+    const trial = running.has(current) ? current : [...running].find(named);
+    try {
+      const score = toScore(data, "script");
+      if (trial) trial.grades.scores.set(data.id ?? score, score);
+      else
+        send(maskScore(score).then((masked) => ({ type: "score", score: masked, trace_id: data.traceId })));
+      if (trial || !progress.partial) sendScore(this, data);
+    } catch (error) {
+      if (!trial) throw error;
+      trial.grades.failures.push(toFailure(error, "evaluator", "score.create"));
+    }
+  };
 }

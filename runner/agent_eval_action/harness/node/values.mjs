@@ -1,20 +1,19 @@
-// JavaScript values, evaluations and errors in the shapes of record/model.py.
+// Turns the script's outputs, scores and errors into the JSON of model/runs.py.
 import { sep } from "node:path";
 import { inspect, types } from "node:util";
 
 const MAX_DEPTH = 100;
 const PLUMBING = [new URL(".", import.meta.url).href, "node:", "@opentelemetry", "node_modules/tsx/"];
-const KINDS = {
-  BOOLEAN: "boolean",
-  CATEGORICAL: "categorical",
-  TEXT: "text",
-  CORRECTION: "text",
-  boolean: "boolean",
-  string: "categorical",
-};
+const KINDS = { BOOLEAN: "boolean", CATEGORICAL: "categorical", TEXT: "text", CORRECTION: "text" };
+const INFERRED_KINDS = { boolean: "boolean", string: "categorical" };
 
-/** A set-up problem, shown without a stack. */
-export class SetupError extends Error {}
+/** An error that the harness raises, shown without a stack. */
+export class HarnessError extends Error {
+  constructor(message, name = "SetupError") {
+    super(message);
+    this.name = name;
+  }
+}
 
 /** `json` is the nearest JSON value. `exact` says whether it can stand in for the original. */
 export function toJson(original) {
@@ -66,7 +65,7 @@ export function toScore(
   { name, value = null, dataType, comment, metadata, configId, observationId },
   source,
 ) {
-  const kind = KINDS[dataType] ?? KINDS[typeof value] ?? "numeric";
+  const kind = KINDS[dataType] ?? INFERRED_KINDS[typeof value] ?? "numeric";
   if (value !== null && ["categorical", "text"].includes(kind)) value = String(value);
   else if (value !== null && typeof value !== "boolean") {
     if (typeof value === "object" || value === "" || !Number.isFinite(Number(value))) {
@@ -106,8 +105,9 @@ export function toFailure(error, stage, source = "") {
   if (!(error instanceof Error || types.isNativeError(error))) {
     return { stage, source, name: "Error", message: typeof error === "string" ? error : inspect(error) };
   }
-  const failure = { stage, source, name: ancestry(error)[0] ?? "Error", message: String(error.message) };
-  return error instanceof SetupError ? failure : { ...failure, traceback: traceback(error) };
+  const failure = { stage, source, name: error.name, message: String(error.message) };
+  if (error instanceof HarnessError) return failure;
+  return { ...failure, name: ancestry(error)[0] ?? "Error", traceback: traceback(error) };
 }
 
 function traceback(error, depth = 0) {

@@ -1,12 +1,10 @@
 """The experiment script for a policy's `[agent]`: a function, an HTTP endpoint or a command.
 
-The harness loads this file by itself in the user's interpreter, so it imports nothing of this package.
 Endpoints and commands are sync tasks: they get one case at a time unless the user asks for more.
 """
 
 import copy
 import importlib
-import importlib.util
 import inspect
 import json
 import os
@@ -21,7 +19,12 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
+
+import httpx
+
+from .importing import import_file
+from .values import SetupError, field, is_async, structure_or_text
 
 MAX_REPLY_BYTES = 32 * 2**20
 CONNECT_TIMEOUT_S = 30
@@ -29,10 +32,6 @@ QUOTED_CHARACTERS = 2000
 SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>", "2>&1"}
 
 Agent = Callable[[Any], Any]
-
-
-class SetupError(Exception):
-    """A mistake in `[agent]`. The harness knows this name and shows no traceback."""
 
 
 class AgentError(Exception):
@@ -50,18 +49,15 @@ def experiment(context: Any) -> Any:
     else:
         agent = command_agent(settings["command"])
 
-    def input_of(item: Any) -> Any:
-        # A copy, so that an agent that appends to its messages does not change the next trial.
-        return copy.deepcopy(item["input"] if isinstance(item, dict) else item.input)
-
+    # The agent gets a copy, so that one that appends to its messages does not change the next trial.
     def task(*, item: Any, **_: Any) -> Any:
-        return agent(input_of(item))
+        return agent(copy.deepcopy(field(item, "input")))
 
     async def async_task(*, item: Any, **_: Any) -> Any:
-        return await agent(input_of(item))
+        return await agent(copy.deepcopy(field(item, "input")))
 
-    is_async = inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__)
-    return context.run_experiment(name=settings.get("name", "agent"), task=async_task if is_async else task)
+    name = settings.get("name", "agent")
+    return context.run_experiment(name=name, task=async_task if is_async(agent) else task)
 
 
 def function_agent(reference: str) -> Agent:
@@ -87,19 +83,13 @@ def function_agent(reference: str) -> Agent:
         pass  # compiled functions have no signature to check
     if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
         raise SetupError(f"agent.function: `{name}` yields. Name a function that returns the whole answer.")
-    agent: Agent = found
-    return agent
+    return cast(Agent, found)
 
 
 def load_file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(path.stem, path.resolve())
-    if not path.is_file() or spec is None or spec.loader is None:
+    if not path.is_file():
         raise SetupError(f"agent.function: no file at {path}. The path starts from {Path.cwd()}.")
-    sys.path.insert(0, str(path.resolve().parent))
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(spec.name, module)
-    spec.loader.exec_module(module)
-    return module
+    return import_file(path.resolve())
 
 
 def load_module(name: str) -> ModuleType:
@@ -116,8 +106,6 @@ def load_module(name: str) -> ModuleType:
 
 def http_agent(url: str, headers: dict[str, str]) -> Agent:
     """Messages quote `url` as written, since the variables in it may be secrets."""
-    import httpx
-
     try:
         address = httpx.URL(with_variables(url, "agent.url"))
     except httpx.InvalidURL:
@@ -149,7 +137,7 @@ def http_agent(url: str, headers: dict[str, str]) -> Agent:
                 f"{url} answered {response.status_code}: {text[:QUOTED_CHARACTERS].strip()}{fix}"
             )
         if not response.headers.get("Content-Type", "").partition(";")[0].endswith(("/json", "+json")):
-            return structure_or_text(text)
+            return structure_or_text(text.strip())
         try:
             return json.loads(text)
         except ValueError as error:
@@ -168,9 +156,8 @@ def with_variables(template: str, key: str) -> str:
 
 
 def check_listening(url: str, host: str, port: int) -> None:
-    if urllib.request.getproxies().keys() & {"http", "https", "all"} and not urllib.request.proxy_bypass(
-        host
-    ):
+    has_proxy = urllib.request.getproxies().keys() & {"http", "https", "all"}
+    if has_proxy and not urllib.request.proxy_bypass(host):
         return  # only the proxy can reach it
     try:
         socket.create_connection((host, port), CONNECT_TIMEOUT_S).close()
@@ -214,7 +201,7 @@ def command_agent(command: str | list[str]) -> Agent:
                 stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - QUOTED_CHARACTERS))
                 said = (stderr.read() or reply[-QUOTED_CHARACTERS:]).decode("utf-8", errors="replace")
                 raise AgentError(f"{words[0]} exited with {process.returncode}: {said.strip()}")
-        return structure_or_text(reply.decode("utf-8-sig", errors="replace"))
+        return structure_or_text(reply.decode("utf-8-sig", errors="replace").strip())
 
     return call
 
@@ -234,12 +221,3 @@ def split_command(command: str) -> list[str]:
 def check_size(reply: bytes | bytearray) -> None:
     if len(reply) > MAX_REPLY_BYTES:
         raise AgentError(f"The reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB.")
-
-
-def structure_or_text(reply: str) -> Any:
-    """Only objects and arrays are read as JSON, so the answer `3.10` stays as it was written."""
-    reply = reply.strip()
-    try:
-        return json.loads(reply) if reply.startswith(("{", "[")) else reply
-    except ValueError:
-        return reply

@@ -1,4 +1,4 @@
-"""The line to our own process. The messages are defined in `model/events.py`."""
+"""Sends events to the parent process and reads its replies. `model/events.py` defines both."""
 
 import json
 import os
@@ -23,6 +23,7 @@ class Channel:
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._known_variables: dict[Any, Any] = {}
+        self._warnings: set[str] = set()
         self.closing = False
         self.last_flush: Callable[[], None] = lambda: None
         threading.Thread(target=self._listen, daemon=True).start()
@@ -37,7 +38,9 @@ class Channel:
         self._write({"type": "environment", "variables": {**os.environ, **(secrets or {})}, "sdk": sdk})
 
     def warn(self, message: str) -> None:
-        self.send("warning", message=message)
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self.send("warning", message=message)
 
     def receive(self) -> Any:
         return self._replies.get()
@@ -53,7 +56,7 @@ class Channel:
                 self._events.write(MARK + line + b"\n")
                 self._events.flush()
         except OSError:
-            leave()
+            _kill_process_group()
 
     def _listen(self) -> None:
         for line in self._replies_file:
@@ -62,16 +65,16 @@ class Channel:
         flush = threading.Thread(target=self.last_flush, daemon=True)
         flush.start()
         flush.join(LAST_FLUSH_S)
-        leave()
+        _kill_process_group()
 
 
 def _raw_environment() -> Any:
-    """Compared before every event, where decoding each variable would cost more than the event."""
+    """The variables, undecoded. They are compared before every event, and decoding them is slow."""
     return getattr(os.environ, "_data", os.environ)
 
 
-def leave() -> None:
-    """End now, with whatever the script started: nobody is recording its agent calls."""
+def _kill_process_group() -> None:
+    """End the script and its children, because the parent no longer records their agent calls."""
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""Gets spans and scores to Langfuse on a bad day, and keeps count of what did not arrive."""
+"""Sends spans and scores to Langfuse with retries, and counts those that did not arrive."""
 
 import gzip
 import json
@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import httpx
+from langfuse import Langfuse
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from .encoding import encode
+from . import sdk_adapter
 
 ATTEMPTS = 4
 RETRY_WINDOW_S = 8  # no new attempt after this long, not counting waits that the server asked for
@@ -20,9 +22,10 @@ MAX_RETRY_AFTER_S = 65  # Langfuse Cloud's limits reset each minute
 REST_S = 30  # after giving up on an endpoint, fail at once for this long
 MAX_BODY_BYTES = 4_000_000  # Langfuse Cloud refuses 5 MB
 GAVE_UP = 424  # a status that the SDK does not retry on top of our retries
+VALUE_FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
-class PatientClient(httpx.Client):
+class DeliveryClient(httpx.Client):
     """Retries what the SDK sends. Its spans and scores have fixed ids, so a repeat does no harm."""
 
     def __init__(self, **options: Any) -> None:
@@ -37,7 +40,7 @@ class PatientClient(httpx.Client):
             return super().send(request, **options)
         response = None
         if time.monotonic() >= self._resting_until.get(endpoint, 0):
-            response = self._send_patiently(request, options)
+            response = self._send_with_retries(request, options)
             if response is None:
                 self._resting_until[endpoint] = time.monotonic() + REST_S
         if response is None:
@@ -48,7 +51,7 @@ class PatientClient(httpx.Client):
             self._count_losses(endpoint, request, response)
         return response
 
-    def _send_patiently(self, request: httpx.Request, options: dict[str, Any]) -> httpx.Response | None:
+    def _send_with_retries(self, request: httpx.Request, options: dict[str, Any]) -> httpx.Response | None:
         deadline = time.monotonic() + RETRY_WINDOW_S
         for attempt in range(1, ATTEMPTS + 1):
             wait = 0.1 * 2**attempt
@@ -78,28 +81,26 @@ class PatientClient(httpx.Client):
             self.lost["scores"] += response.json().get("rejected", len(rejected))
             self.cause = "rejected as invalid"
 
-    def report(self) -> str | None:
-        if not self.lost:
-            return None
+    def report(self) -> str:
         losses = ", ".join(f"{count} {what}" for what, count in self.lost.items())
         return f"Langfuse did not receive {losses} ({self.cause}). The verdict does not depend on them."
 
 
-class PatientExporter(SpanExporter):
-    """The SDK's own exporter drops a batch that is too large or meets a long Retry-After."""
+class DeliveryExporter(SpanExporter):
+    """Replaces the SDK's exporter, which drops a batch that is too large or meets a long Retry-After."""
 
-    def __init__(self, http: PatientClient, base_url: str, keys: tuple[str, str], sdk: str) -> None:
-        path = os.environ.get("LANGFUSE_OTEL_TRACES_EXPORT_PATH") or "api/public/otel/v1/traces"
+    def __init__(self, http: DeliveryClient, client: Langfuse, keys: tuple[str, str]) -> None:
+        self._path = os.environ.get("LANGFUSE_OTEL_TRACES_EXPORT_PATH") or "api/public/otel/v1/traces"
         self._http = http
-        self._url = f"{base_url.rstrip('/')}/{path}"
+        self._client = client
         self._keys = keys
         self._headers = {
             "Content-Type": "application/x-protobuf",
             "x-langfuse-sdk-name": "python",
-            "x-langfuse-sdk-version": sdk,
+            "x-langfuse-sdk-version": sdk_adapter.VERSION,
             "x-langfuse-public-key": keys[0],
         }
-        if not sdk.startswith("4."):
+        if sdk_adapter.MAJOR > 4:
             self._headers |= {"x-langfuse-ingestion-version": "4", "Content-Encoding": "gzip"}
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
@@ -109,7 +110,48 @@ class PatientExporter(SpanExporter):
             return self.export(spans[len(spans) // 2 :])
         if "Content-Encoding" in self._headers:
             body = gzip.compress(body, compresslevel=1)
-        if self._http.post(self._url, content=body, headers=self._headers, auth=self._keys).is_success:
+        url = f"{sdk_adapter.base_url(self._client)}/{self._path}"
+        if self._http.post(url, content=body, headers=self._headers, auth=self._keys).is_success:
             return SpanExportResult.SUCCESS
         self._http.lost["spans"] += len(spans)
         return SpanExportResult.FAILURE
+
+
+def encode(spans: Sequence[ReadableSpan]) -> bytes:
+    """An OTLP request. The library's slow encoder gets only unusual spans and each source's first."""
+    requests = []
+    by_source: dict[tuple[int, int], Any] = {}
+    for span in spans:
+        source = (id(span.resource), id(span.instrumentation_scope))
+        if source not in by_source or not _filled(by_source[source], span):
+            requests.append(encode_spans([span]))
+            by_source[source] = requests[-1].resource_spans[0].scope_spans[0].spans
+    # Protobuf reads messages that follow each other as one, with their lists joined.
+    return b"".join(request.SerializeToString() for request in requests)
+
+
+def _filled(encoded_spans: Any, span: ReadableSpan) -> bool:
+    """Add the span to an encoded list, unless it is unusual."""
+    if span.events or span.links or span.dropped_attributes or span.context.trace_state:
+        return False
+    try:
+        _fill(encoded_spans.add(), span)
+    except (KeyError, ValueError):  # a list, a number past 64 bits, or text that is not Unicode
+        del encoded_spans[-1]
+        return False
+    return True
+
+
+def _fill(encoded: Any, span: ReadableSpan) -> None:
+    encoded.trace_id = span.context.trace_id.to_bytes(16, "big")
+    encoded.span_id = span.context.span_id.to_bytes(8, "big")
+    if span.parent:
+        encoded.parent_span_id = span.parent.span_id.to_bytes(8, "big")
+    encoded.name = span.name
+    encoded.kind = span.kind.value + 1  # OTLP keeps 0 for "unspecified"
+    encoded.start_time_unix_nano, encoded.end_time_unix_nano = span.start_time, span.end_time
+    encoded.status.code, encoded.status.message = span.status.status_code.value, span.status.description or ""
+    encoded.flags = 0x300 if span.parent and span.parent.is_remote else 0x100
+    add = encoded.attributes.add
+    for key, value in (span.attributes or {}).items():
+        setattr(add(key=key).value, VALUE_FIELDS[type(value)], value)

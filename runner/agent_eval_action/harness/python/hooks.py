@@ -1,33 +1,25 @@
-"""Where the harness takes hold of the SDK."""
+"""Wraps the SDK's public methods, so that experiments follow the parent's plan and scores are recorded."""
 
 import functools
 import inspect
 import sys
 import sysconfig
 import threading
-from contextvars import ContextVar
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from langfuse import Langfuse, RunnerContext
-from langfuse._client.datasets import DatasetClient
+from langfuse import Langfuse
 from opentelemetry import trace
 
-from .clients import is_offline
-from .experiment import Experiment
-from .masks import EXPECTED, INPUT, OUTPUT
+from . import clients, sdk_adapter
+from .experiment_runner import ExperimentRunner
+from .sdk_adapter import DefaultConcurrency, MovedPart, is_offline
 from .session import Session
-from .spans import Scope, scope
-from .turns import Turns
-from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record, to_json
+from .spans import CodeScope, scope
+from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record
 
 _one_at_a_time = threading.Lock()
-_experiment: ContextVar[Experiment] = ContextVar("agent_eval_experiment")
-
-
-class _Default(int):
-    """The SDK's default concurrency, told apart from a script that states the same number."""
 
 
 class PlanDone(BaseException):
@@ -35,12 +27,11 @@ class PlanDone(BaseException):
 
 
 def install(session: Session) -> None:
-    for wrapper in (RunnerContext.run_experiment, DatasetClient.run_experiment):
-        defaults = inspect.unwrap(wrapper).__kwdefaults__
-        defaults["max_concurrency"] = _Default(defaults["max_concurrency"])
-    session.clients.install()
+    sdk_adapter.mark_default_concurrency()
+    sdk_adapter.intercept_items(lambda *arguments: session.runner.run_item(*arguments))
+    sdk_adapter.skip_offline_project_lookup()
+    _wrap("__init__", clients.init_client, session)
     _wrap("run_experiment", _run_experiment, session)
-    _wrap("_process_experiment_item", _process_item, session)
     _wrap("create_score", _create_score, session)
     _wrap("get_dataset", _get_dataset, session)
     _wrap("auth_check", lambda session, sdk, client: not is_offline(client) and sdk(client), session)
@@ -56,55 +47,53 @@ def _wrap(name: str, hook: Any, session: Session) -> None:
     setattr(Langfuse, name, method)
 
 
-def _process_item(session: Session, sdk: Any, client: Langfuse, *arguments: Any) -> Any:
-    return _experiment.get().process_item(sdk, *arguments)
+def _refuse_task(**arguments: Any) -> None:
+    """The task that the SDK is given. An SDK that goes round `intercept_items` then calls no agent."""
+    raise MovedPart
 
 
 def _run_experiment(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> Any:
     inspect.signature(sdk).bind(client, **arguments)
     if scope.get().role != "script":
-        raise SetupError(
-            "`run_experiment` was called from a task or an evaluator. Call it from `experiment`."
-        )
+        raise SetupError("A task or an evaluator called `run_experiment`. Call it from `experiment`.")
     with _one_at_a_time:  # events name no experiment, and timings would suffer from another's work
         return _run_to_plan(session, sdk, client, arguments)
 
 
 def _run_to_plan(session: Session, sdk: Any, client: Langfuse, arguments: dict[str, Any]) -> Any:
     items = list(arguments["data"])
-    session.collector.attach(getattr(client._resources, "tracer_provider", None))
+    session.collector.attach(sdk_adapter.tracer_provider(client))
     session.collector.attach(trace.get_tracer_provider())
     plan = session.channel.ask("experiment", **_describe(session, client, items, arguments))
     session.partial = plan["partial"]
 
-    concurrency = session.job["max_concurrency"] or arguments.get("max_concurrency", _Default(50))
-    turns = Turns(concurrency > 1 and not isinstance(concurrency, _Default), session.job["case_timeout_s"])
-    experiment = Experiment(session, client, plan, turns)
+    concurrency = session.job["max_concurrency"] or arguments.get("max_concurrency", DefaultConcurrency(50))
+    arguments["max_concurrency"] = concurrency
+    experiment = session.runner = ExperimentRunner(session, client, plan, arguments)
     run_evaluators = [] if plan["last"] else arguments.get("run_evaluators") or []
     arguments |= {
         "data": [items[entry["item"]] for entry in plan["entries"]],
-        "max_concurrency": concurrency,
+        "task": _refuse_task,
         "run_name": plan["run_name"] or arguments.get("run_name"),
         "run_evaluators": [experiment.evaluator(evaluator) for evaluator in run_evaluators],
     }
     if "experiment_id" in inspect.signature(sdk).parameters:
         # A dataset run's id follows from its name, and the script's own choice stands.
-        local = not items or not field(items[0], "dataset_id")
-        arguments["experiment_id"] = arguments.get("experiment_id") or (
-            plan["experiment_id"] if local else None
-        )
+        if not (arguments.get("experiment_id") or (items and field(items[0], "dataset_id"))):
+            arguments["experiment_id"] = plan["experiment_id"]
         plan["experiment_id"] = None
 
-    tokens = _experiment.set(experiment), scope.set(Scope("sdk"))
+    token = scope.set(CodeScope("sdk"))
     try:
         result = sdk(client, **arguments)
-        _finish(session, client, experiment, result, plan)
+        if next(experiment.entries, None):
+            raise MovedPart
+        _finish(session, client, result, plan)
     finally:
-        _experiment.reset(tokens[0])
-        scope.reset(tokens[1])
-    if turns.lost_timings:
-        session.warn_once(
-            f"The latency of {turns.lost_timings} cases is unknown, because a slow sync evaluator held up "
+        scope.reset(token)
+    if lost := experiment.scheduler.lost_timings:
+        session.channel.warn(
+            f"The latency of {lost} cases is unknown, because a slow sync evaluator held up "
             "the event loop. State a `max_concurrency`, so that evaluators run in threads."
         )
     if plan["last"]:
@@ -125,26 +114,13 @@ def _describe(
     return {
         "name": str(arguments["name"]),
         "run_name": arguments.get("run_name"),
-        "items": [_item(session, item) for item in items],
+        "items": [session.masks.item(item) for item in items],
         "metadata": metadata if isinstance(metadata, dict) else {},
         "dataset": session.datasets.get(str(dataset_id)),
         "evaluators": digest([_source(evaluator) for evaluator in evaluators if evaluator]),
         "sources": session.sources,
-        "project_url": session.clients.project_url(client),
+        "project_url": clients.project_url(client),
     }
-
-
-def _item(session: Session, item: Any) -> dict[str, Any]:
-    values = {name: field(item, name) for name in ("id", "input", "expected_output", "metadata")}
-    described = {name: to_json(value) for name, value in values.items()}
-    if masks := session.masks:
-        described["masked"] = {
-            "id": masks.value(values["id"]),
-            "input": masks.value(values["input"], INPUT),
-            "expected_output": masks.value(values["expected_output"], EXPECTED, OUTPUT),
-            "metadata": masks.metadata(values["metadata"]),
-        }
-    return described
 
 
 def _source(function: Any) -> bytes:
@@ -165,14 +141,14 @@ def _project_modules(script: Path) -> list[Path]:
     return sorted(path for path in own if path.is_file())
 
 
-def _finish(session: Session, client: Langfuse, experiment: Experiment, result: Any, plan: Any) -> None:
+def _finish(session: Session, client: Langfuse, result: Any, plan: Any) -> None:
     session.results.append(result)
     fields = vars(result)
     if plan["experiment_id"] and not fields.get("dataset_run_id"):
         result.experiment_id = plan["experiment_id"]
     write_backs = session.channel.ask(
         "experiment_finished",
-        **experiment.results(experiment.run_level),
+        **session.runner.results(session.runner.run_level),
         experiment_id=fields.get("experiment_id"),
         dataset_run_id=fields.get("dataset_run_id"),
         url=fields.get("experiment_url") or fields.get("dataset_run_url"),
@@ -182,10 +158,10 @@ def _finish(session: Session, client: Langfuse, experiment: Experiment, result: 
 
 
 def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> None:
-    current = scope.get()
+    current, trace_id = scope.get(), arguments.get("trace_id")
     recording = current.recording
     if current.role != "sdk":
-        recording = recording or session.collector.by_trace(arguments.get("trace_id"))
+        recording = recording or session.collector.by_trace(trace_id)
         try:
             score = score_record(arguments, "script")
         except ValueError as error:
@@ -196,13 +172,11 @@ def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any
         if recording:
             recording.scores[arguments.get("score_id") or object()] = score
         else:
-            session.channel.send(
-                "score", score=session.masks.score(score), trace_id=arguments.get("trace_id")
-            )
+            session.channel.send("score", score=session.masks.score(score), trace_id=trace_id)
     elif experiment_id := arguments.get("dataset_run_id"):
         # A resumed script works its run scores out again; with a fixed id, Langfuse keeps one of each.
         arguments["score_id"] = digest([experiment_id.encode(), str(arguments["name"]).encode()])
-    of_a_trial = recording or (current.role == "sdk" and arguments.get("trace_id"))
+    of_a_trial = recording or (current.role == "sdk" and trace_id)
     if not is_offline(client) and (of_a_trial or not session.partial):
         sdk(client, **arguments)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .values import is_plain, to_json
+from .values import field, is_plain, structure_or_text, to_json
 
 HIDDEN = "<masked>"
 INPUT = "langfuse.observation.input"
@@ -13,9 +13,10 @@ OUTPUT = "langfuse.observation.output"
 EXPECTED = "langfuse.experiment.item.expected_output"
 METADATA = "langfuse.observation.metadata"
 # Attributes that say what a span is. A mask that hides everything must not take the cost with it.
+# Metadata keys are the user's own, so one may be called `name`.
 STRUCTURE = re.compile(
-    r"(model|model_name|[._]name|[._]id|Id|\.type|\.kind|mime_type|version|level|system|provider"
-    r"|usage_details|cost_details|providerMetadata)$|\.usage\.|token_count"
+    r"^(?!.*\.metadata\.).*((model|model_name|[._]name|[._]id|Id|\.type|\.kind|mime_type|version|level|system|provider"
+    r"|usage_details|cost_details|providerMetadata)$|\.usage\.|token_count)"
 )
 ARGUMENTS = re.compile(r"input|arg")
 RESULTS = re.compile(r"output|result|response|completion")
@@ -23,13 +24,6 @@ RESULTS = re.compile(r"output|result|response|completion")
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(to_json(value))
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text) if text.startswith(("{", "[")) else text
-    except ValueError:
-        return text
 
 
 class Masks:
@@ -43,7 +37,7 @@ class Masks:
         return bool(self._of_values or self._of_spans)
 
     def adopt(self, arguments: dict[str, Any]) -> None:
-        """Take note of the masks among a client's arguments."""
+        """Keep the masks among a new client's arguments, and wrap `mask` to learn which texts it changes."""
         span_mask, mask = arguments.get("mask_otel_spans"), arguments.get("mask")
         if span_mask and span_mask not in self._of_spans:
             self._of_spans.append(span_mask)
@@ -62,7 +56,7 @@ class Masks:
         arguments["mask"] = watched
 
     def value(self, value: Any, *attributes: str) -> Any:
-        """The masked JSON of a value. Span masks see it under each of `attributes`."""
+        """The value as masked JSON. `mask_otel_spans` is shown it as each of these span attributes."""
         if value is None or not self:
             return to_json(value)
         if not is_plain(value):
@@ -73,7 +67,7 @@ class Masks:
             span = {"id": "0" * 16, "name": "experiment-item-run", "scope": "langfuse-sdk"}
             masked = self._by_span_masks(span, {attribute: text}).get(attribute, HIDDEN)
             if masked != text:
-                value = _parsed(str(masked))
+                value = structure_or_text(str(masked))
         return value
 
     def text(self, text: str) -> str:
@@ -84,6 +78,22 @@ class Masks:
         if isinstance(masked, dict) and self._of_spans:
             return {key: self.value(item, f"{METADATA}.{key}") for key, item in masked.items()}
         return masked
+
+    def item(self, item: Any) -> dict[str, Any]:
+        values = {name: field(item, name) for name in ("id", "input", "expected_output", "metadata")}
+        described = {name: to_json(value) for name, value in values.items()}
+        if self:
+            described["masked"] = {
+                "id": self.value(values["id"]),
+                "input": self.value(values["input"], INPUT),
+                "expected_output": self.value(values["expected_output"], EXPECTED, OUTPUT),
+                "metadata": self.metadata(values["metadata"]),
+            }
+        return described
+
+    def output(self, output: Any) -> dict[str, Any]:
+        described = {"output": to_json(output), "output_is_json": is_plain(output)}
+        return {**described, "masked": [self.value(output)] if self else None}
 
     def score(self, score: dict[str, Any]) -> dict[str, Any]:
         if not self:
@@ -120,8 +130,8 @@ class Masks:
             return [self._attribute(key, item) for item in value]
         if not isinstance(value, str) or not self._of_values or STRUCTURE.search(key):
             return value
-        masked = self._by_value_masks(_parsed(value))
-        return value if masked == _parsed(value) else _text(masked)
+        masked = self._by_value_masks(structure_or_text(value))
+        return value if masked == structure_or_text(value) else _text(masked)
 
     def _by_value_masks(self, value: Any) -> Any:
         try:

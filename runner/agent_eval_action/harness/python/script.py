@@ -1,7 +1,7 @@
 """Loads the script and calls its `experiment(context)`."""
 
 import asyncio
-import importlib.util
+import importlib
 import inspect
 import sys
 from datetime import datetime
@@ -11,10 +11,9 @@ from typing import Any
 
 from langfuse import Langfuse, RunnerContext, get_client
 
-from . import hooks
+from . import clients, hooks, sdk_adapter
 from .channel import Channel
-from .clients import SDK, is_offline
-from .relocate import relocate
+from .importing import import_file, relocate
 from .session import Session
 from .values import SetupError, failure_record
 
@@ -33,24 +32,27 @@ class FileItem(dict[str, Any]):
         raise AttributeError(name)
 
 
-def main(channel: Channel) -> None:
-    session = Session(channel, channel.receive())
-    channel.last_flush = session.clients.flush
+def main(channel: Channel, job: dict[str, Any]) -> None:
+    session = Session(channel, job)
+    channel.last_flush = sdk_adapter.flush
     hooks.install(session)
     failure = None
     try:
         _call(session)
     except hooks.PlanDone:
         pass
+    except sdk_adapter.MovedPart:
+        raise
     except BaseException as error:
         if str(error).startswith("`data` must be provided"):
             error = SetupError(NO_DATA)
         if not session.note_regression(error):
             failure = session.masks.failure(failure_record(error, "script"))
-    session.clients.flush()
-    for report in session.clients.undelivered():
-        channel.warn(report)
-    channel.send_environment(sdk=SDK)
+    sdk_adapter.flush()
+    for delivery in session.deliveries:
+        if delivery.lost:
+            channel.warn(delivery.report())
+    channel.send_environment(sdk=sdk_adapter.VERSION)
     channel.send("script_finished", failure=failure, regression=session.regression)
 
 
@@ -60,14 +62,14 @@ def _call(session: Session) -> None:
     if job["relocate"]:
         relocate(*map(Path, job["relocate"]))
     experiment = _entry_point(_load(path), path)
-    session.channel.send_environment(sdk=SDK)
+    session.channel.send_environment(sdk=sdk_adapter.VERSION)
     client = get_client()  # only now: the script's own client, with its masks, must be the first
+    sdk_adapter.check_client(client)
+    clients.project_url(client)  # wrong keys stop the run here, before any agent call
     version = job["dataset_version"] and datetime.fromisoformat(job["dataset_version"])
-    data: Any = None
-    if job["items"] is not None:
-        data = [FileItem(item) for item in job.pop("items")]
-    elif job["dataset_name"]:
-        data = _fetch_items(session, client, job["dataset_name"], version)
+    data: Any = job["items"] and [FileItem(item) for item in job.pop("items")]
+    if data is None and job["dataset_name"]:
+        data = _fetch_items(client, job["dataset_name"], version)
     context = RunnerContext(
         client=client, data=data, dataset_version=version, metadata=job["metadata"] or None
     )
@@ -78,15 +80,9 @@ def _call(session: Session) -> None:
 
 def _load(path: Path) -> ModuleType:
     sys.argv = [str(path)]
-    sys.path.insert(0, str(path.parent))
     sys.path.append(str(Path.cwd()))
-    taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
-    spec = importlib.util.spec_from_file_location(f"{path.stem}_script" if taken else path.stem, path)
-    assert spec and spec.loader
-    # Dataclasses and pydantic look their module up while it loads.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    is_ours = path.parent == Path(__file__).parent  # the script for a policy's `[agent]`
+    return importlib.import_module(f".{path.stem}", __package__) if is_ours else import_file(path)
 
 
 def _entry_point(module: ModuleType, path: Path) -> Any:
@@ -105,9 +101,7 @@ def _entry_point(module: ModuleType, path: Path) -> Any:
     return experiment
 
 
-def _fetch_items(session: Session, client: Langfuse, name: str, version: datetime | None) -> Any:
-    if not is_offline(client):
-        session.clients.project_url(client)
+def _fetch_items(client: Langfuse, name: str, version: datetime | None) -> Any:
     try:
         return client.get_dataset(name, version=version).items
     except SetupError:
@@ -118,6 +112,5 @@ def _fetch_items(session: Session, client: Langfuse, name: str, version: datetim
                 f"Langfuse has no dataset named `{name}`. Check the name and the project."
             ) from None
         cause = getattr(error, "status_code", None) or type(error).__name__
-        raise SetupError(
-            f"Could not fetch the dataset `{name}` from {client._base_url} ({cause}). Try again later."
-        ) from None
+        where = f"{sdk_adapter.base_url(client)} ({cause})"
+        raise SetupError(f"Could not fetch the dataset `{name}` from {where}. Try again later.") from None

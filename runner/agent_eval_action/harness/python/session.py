@@ -3,10 +3,10 @@
 from typing import Any
 
 from .channel import Channel
-from .clients import Clients
+from .delivery import DeliveryClient
 from .masks import Masks
-from .spans import Collector
-from .values import has_ancestor, to_json
+from .spans import SpanCollector
+from .values import to_json
 
 
 class Session:
@@ -14,23 +14,19 @@ class Session:
         self.channel = channel
         self.job = job
         self.masks = Masks()
-        self.clients = Clients(channel, self.masks)
-        self.collector = Collector()
+        self.deliveries: list[DeliveryClient] = []
+        self.steps_missing: str | None = None  # why no trial's spans can be seen
+        self.runner: Any = None  # the `ExperimentRunner` that is under way
+        self.collector = SpanCollector()
         self.datasets: dict[str, dict[str, Any]] = {}  # those fetched from Langfuse, by id
         self.results: list[Any] = []  # what each `run_experiment` returned
         self.partial = False  # the script sees only some items, so its own scores stay off Langfuse
         self.sources = ""  # digest of the project's modules
         self.regression: dict[str, Any] | None = None
-        self._warned: set[str] = set()
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            self.channel.warn(message)
 
     def note_regression(self, error: BaseException) -> bool:
-        """Keep the first `RegressionError`, be it the SDK's class or the script's own."""
-        if not has_ancestor(error, "RegressionError"):
+        """Whether this is a `RegressionError`, the SDK's or the script's own. The first one is kept."""
+        if all(ancestor.__name__ != "RegressionError" for ancestor in type(error).__mro__):
             return False
         result, metric = getattr(error, "result", None), getattr(error, "metric", None)
         self.regression = self.regression or {

@@ -1,7 +1,6 @@
 """Gives each trial the spans that its task and evaluators start."""
 
-from __future__ import annotations
-
+import re
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -33,26 +32,36 @@ class Recording:
     returned_at: float = 0.0
     steps_missing: str | None = None
 
+    def has_open_model_call(self) -> bool:
+        return any(not (judge or span.end_time) and _calls_model(span) for span, judge in self.spans)
+
 
 @dataclass(frozen=True)
-class Scope:
-    """Whose code is running."""
+class CodeScope:
+    """Whose code is running, and for which trial."""
 
     role: Literal["script", "sdk", "task", "evaluator"]
     recording: Recording | None = None
 
 
-SCRIPT = Scope("script")
-scope: ContextVar[Scope] = ContextVar("agent_eval_scope", default=SCRIPT)
+SCRIPT = CodeScope("script")
+scope: ContextVar[CodeScope] = ContextVar("agent_eval_scope", default=SCRIPT)
+
+
+def _has_attribute(span: ReadableSpan, pattern: str) -> bool:
+    return any(re.search(pattern, key) and ".metadata." not in key for key in span.attributes or ())
 
 
 def has_usage(span: ReadableSpan) -> bool:
-    return any(
-        "usage" in key or "token_count" in key or "cost_details" in key for key in span.attributes or ()
-    )
+    return _has_attribute(span, "usage|token_count|cost_details")
 
 
-class Collector(SpanProcessor):
+def _calls_model(span: ReadableSpan) -> bool:
+    kind = (span.attributes or {}).get("langfuse.observation.type")
+    return kind == "generation" or _has_attribute(span, "model")
+
+
+class SpanCollector(SpanProcessor):
     def __init__(self) -> None:
         self.running: dict[int, Recording] = {}  # by entry
         self._providers: list[Any] = []
@@ -98,14 +107,10 @@ def span_record(span: Span, judge: bool) -> dict[str, Any]:
         "start_ns": span.start_time,
         "end_ns": span.end_time or time.time_ns(),
         "attributes": {
-            key: _attribute(value)
+            key: value if type(value) in (str, int, bool) else to_json(value)
             for key, value in (span.attributes or {}).items()
             if not key.startswith("langfuse.experiment.")
         },
         "error": (span.status.description or "error") if failed else None,
         "judge": judge,
     }
-
-
-def _attribute(value: Any) -> Any:
-    return value if type(value) in (str, int, bool) else to_json(value)

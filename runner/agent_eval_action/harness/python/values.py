@@ -1,14 +1,15 @@
-"""The script's objects as JSON: outputs, scores and exceptions."""
+"""Reads the script's objects, and turns its outputs, scores and exceptions into JSON."""
 
 import enum
 import hashlib
+import inspect
 import json
 import math
 import traceback
 from pathlib import Path
 from typing import Any
 
-from langfuse._utils.serializer import EventSerializer
+from .sdk_adapter import JSON_ENCODER
 
 MAX_DEPTH = 100
 PLUMBING = (str(Path(__file__).parent), "<frozen importlib")
@@ -25,7 +26,7 @@ class SetupError(Exception):
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether JSON gives this very value back."""
+    """Whether encoding the value as JSON and decoding it gives an equal value of the same types."""
     kind = type(value)
     if value is None or kind in (str, bool, int):
         return True
@@ -42,7 +43,15 @@ def to_json(value: Any) -> Any:
     """A JSON copy, which the script's later changes to the value do not reach."""
     if value is None or type(value) is str:
         return value
-    return json.loads(json.dumps(value, cls=None if is_plain(value) else EventSerializer))
+    return json.loads(json.dumps(value, cls=None if is_plain(value) else JSON_ENCODER))
+
+
+def structure_or_text(text: str) -> Any:
+    """Only objects and arrays are read as JSON, so the text `3.10` stays as it was written."""
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) else text
+    except ValueError:
+        return text
 
 
 def digest(parts: list[bytes]) -> str:
@@ -58,8 +67,8 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def has_ancestor(error: BaseException, name: str) -> bool:
-    return any(ancestor.__name__ == name for ancestor in type(error).__mro__)
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _unwrap(value: Any) -> Any:
@@ -67,7 +76,7 @@ def _unwrap(value: Any) -> Any:
 
 
 def score_record(score: Any, source: str) -> dict[str, Any]:
-    """From an `Evaluation`, or the arguments of `create_score`. Raises ValueError for an unusable value."""
+    """A `Score` from an `Evaluation` or `create_score`'s arguments. An unusable value is a ValueError."""
     name = str(_unwrap(field(score, "name")))
     value = _unwrap(field(score, "value"))
     if hasattr(value, "dtype"):
@@ -119,7 +128,7 @@ def failure_record(error: BaseException, stage: str, source: str = "") -> dict[s
     elif "unexpected keyword argument" in message and not _own_frames(error):
         message += ". The SDK passes every argument by name: add `**kwargs` to its parameters."
     record = {"stage": stage, "name": type(error).__name__, "message": message, "source": source}
-    if not has_ancestor(error, "SetupError"):
+    if not isinstance(error, SetupError):
         details = traceback.TracebackException.from_exception(error)
         details.stack[:] = _own_frames(error)
         _drop_sdk_context(details)
@@ -132,7 +141,7 @@ def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def _drop_sdk_context(details: traceback.TracebackException) -> None:
-    """The SDK starts its loop inside an `except` block, which chains its own error to every other."""
+    """Remove the error that the SDK chains to every other, by starting its loop in an `except` block."""
     while context := details.__cause__ or details.__context__:
         if context.stack and context.stack[0].name == "run_async_safely":
             details.__context__ = None

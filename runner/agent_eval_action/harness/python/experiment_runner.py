@@ -1,4 +1,4 @@
-"""One call of `run_experiment`, carried out to a plan, with every trial reported as it finishes."""
+"""Runs or replays the trials that the parent planned for one experiment, and reports each as it ends."""
 
 import asyncio
 import functools
@@ -9,64 +9,79 @@ from contextlib import suppress
 from typing import Any
 
 from langfuse import Evaluation, Langfuse
+from langfuse.experiment import ExperimentItemResult
 from opentelemetry import trace
 
-from .clients import is_offline
-from .replay import KeyedEvaluation, item_result, replayed
+from . import sdk_adapter
+from .channel import Channel
+from .scheduler import TaskScheduler
 from .session import Session
-from .spans import Recording, Scope, has_usage, scope, span_record
-from .turns import Turns
-from .values import failure_record, field, is_plain, name_of, score_record, to_json
+from .spans import CodeScope, Recording, has_usage, scope, span_record
+from .values import SetupError, failure_record, field, name_of, score_arguments, score_record
 
-WORTH_KEEPING_S = 0.02  # a quicker task called no model
+UNPAID_S = 0.02  # a quicker task called no model
 NOT_TRACED = "tracing is switched off or sampled"
+STILL_OPEN = "a model call was still open when the case ended; await all of the agent's work"
+OPEN_CALL_GRACE_S = 0.5
 
 
-class Experiment:
-    def __init__(self, session: Session, client: Langfuse, plan: dict[str, Any], turns: Turns) -> None:
+class KeyedEvaluation(Evaluation):
+    """An evaluation that can also be read by key, as a script that returned a dict expects."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+
+class ExperimentRunner:
+    def __init__(self, session: Session, client: Langfuse, plan: Any, arguments: dict[str, Any]) -> None:
         self._session = session
         self._channel = session.channel
         self._client = client
         self._plan = plan
-        self._turns = turns
-        self._entries = enumerate(plan["entries"])
+        self._task = arguments["task"]
+        self._evaluators = arguments.get("evaluators") or []
+        self._composite = arguments.get("composite_evaluator")
+        concurrency = arguments["max_concurrency"]
+        threaded = concurrency > 1 and not isinstance(concurrency, sdk_adapter.DefaultConcurrency)
+        self.scheduler = TaskScheduler(threaded, session.job["case_timeout_s"])
+        self.entries = enumerate(plan["entries"])  # those that have not started
         self._admission = asyncio.Lock()
         self.run_level = Recording(entry=-1)
 
-    async def process_item(self, sdk: Callable[..., Awaitable[Any]], item: Any, *arguments: Any) -> Any:
-        """Stands in for the SDK's method, which it calls once for each item, in order."""
-        index, entry = next(self._entries)
-        task, evaluators, composite, experiment_id, *rest = arguments
+    async def run_item(self, item: Any, experiment_id: str, run_in_sdk: Callable[..., Awaitable[Any]]) -> Any:
+        """Carry out the plan's next entry. Gives the SDK's item result, or None to leave the item out."""
+        index, entry = next(self.entries)
         experiment_id = self._plan["experiment_id"] or experiment_id
         if index == 0:
             # SDK 4 links each dataset item to its run in this pool, which has only a few threads.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
         if stored := entry.get("replay"):
             ids = {"experiment_id": experiment_id, "dataset_run_id": self._plan["dataset_run_id"]}
-            return replayed(item, stored, ids, self._channel)
-        await self._turns.give_way()
+            return _replayed(item, stored, ids, self._channel)
+        await self.scheduler.yield_to_tasks()
         if not await self._admitted(index):
             return None
 
         recording = self._session.collector.running[index] = Recording(index)
         wrapped = (
-            functools.partial(self._run_task, task, recording),
-            [self.evaluator(evaluator, recording) for evaluator in evaluators],
-            composite and self.evaluator(composite, recording),
+            functools.partial(self._run_task, recording),
+            [self.evaluator(evaluator, recording) for evaluator in self._evaluators],
+            self._composite and self.evaluator(self._composite, recording),
         )
         result = None
         try:
-            if is_offline(self._client):
+            if sdk_adapter.is_offline(self._client):
                 result = await self._process_offline(item, *wrapped)
             else:
-                result = await sdk(self._client, item, *wrapped, experiment_id, *rest)
+                result = await run_in_sdk(*wrapped, experiment_id)
         except Exception as error:
             if not recording.failures:
                 recording.failures.append(failure_record(error, "task"))
+        await _let_model_calls_end(recording)
         del self._session.collector.running[index]
         self._report(recording, result)
         # No case starts while a paid one is unrecorded. A paced plan asks before each start anyway.
-        if not self._plan["paced"] and (recording.latency_s or 0) > WORTH_KEEPING_S:
+        if not self._plan["paced"] and (recording.latency_s is None or recording.latency_s > UNPAID_S):
             self._channel.ask("recorded")
         return result if entry["counted"] else None
 
@@ -79,11 +94,11 @@ class Experiment:
             return bool(await asyncio.to_thread(self._channel.ask, "ready", entry=index))
 
     async def _process_offline(self, item: Any, task: Any, evaluators: list[Any], composite: Any) -> Any:
-        """What the SDK does for an item, less the spans and scores that only a server would read."""
+        """Run an item as the SDK does, but without the spans and scores that only a server would read."""
         arguments = {name: field(item, name) for name in ("input", "expected_output", "metadata")}
         if arguments["input"] is None:
             raise ValueError("The item has no `input`.")
-        with self._client._otel_tracer.start_as_current_span("experiment-item-task") as span:
+        with sdk_adapter.tracer(self._client).start_as_current_span("experiment-item-task") as span:
             arguments["output"] = await task(item=item)
             evaluations: list[Evaluation] = []
             for evaluator in evaluators:
@@ -93,21 +108,21 @@ class Experiment:
                 with suppress(Exception):
                     evaluations += await composite(**arguments, evaluations=evaluations)
         trace_id = trace.format_trace_id(span.get_span_context().trace_id)
-        return item_result(item, arguments["output"], evaluations, trace_id)
+        return _item_result(item, arguments["output"], evaluations, trace_id)
 
-    async def _run_task(self, task: Any, recording: Recording, *, item: Any) -> Any:
+    async def _run_task(self, recording: Recording, *, item: Any) -> Any:
         root = trace.get_current_span()
         if root.is_recording():
             recording.root = root
             recording.trace_id = trace.format_trace_id(root.get_span_context().trace_id)
-        recording.steps_missing = self._session.clients.blind_spot or (None if recording.root else NOT_TRACED)
+        recording.steps_missing = self._session.steps_missing or (None if recording.root else NOT_TRACED)
         timed = self._session.job["case_timeout_s"] is not None
-        await self._turns.clear_to_start()
-        token = scope.set(Scope("task", recording))
+        await self.scheduler.wait_for_evaluators()
+        token = scope.set(CodeScope("task", recording))
         try:
             if timed:
                 self._channel.send("started", entry=recording.entry)
-            output = await self._turns.task(task, item, recording)
+            output = await self.scheduler.run_task(self._task, item, recording)
         except BaseException as error:
             raise _recorded(error, recording, "task")  # noqa: B904
         finally:
@@ -115,23 +130,20 @@ class Experiment:
             recording.returned_at = time.perf_counter()
             if timed:
                 self._channel.send("returned", entry=recording.entry)
-        await self._turns.give_way()
-        recording.output = {"output": to_json(output), "output_is_json": is_plain(output)}
-        if self._session.masks:
-            recording.output["masked"] = [self._session.masks.value(output)]
+        await self.scheduler.yield_to_tasks()
+        recording.output = self._session.masks.output(output)
         return output
 
     def evaluator(self, function: Any, recording: Recording | None = None) -> Any:
-        """Wrap an item's evaluator or, with no recording, a run evaluator."""
+        """Wrap an evaluator to record its scores and failures. With no recording, it is a run evaluator."""
         name = name_of(function)
         target = recording or self.run_level
 
         async def evaluate(**arguments: Any) -> list[Evaluation]:
-            token = scope.set(Scope("evaluator", recording))
+            token = scope.set(CodeScope("evaluator", recording))
             try:
-                evaluations = self._evaluations(
-                    await self._turns.evaluator(function, arguments, recording), name
-                )
+                returned = await self.scheduler.run_evaluator(function, arguments, recording)
+                evaluations = self._evaluations(returned, name)
                 scores = [score_record(evaluation, "evaluator") for evaluation in evaluations]
             except BaseException as error:
                 if not recording and self._session.note_regression(error):
@@ -151,7 +163,7 @@ class Experiment:
             if isinstance(one, dict | Evaluation):
                 evaluations.append(KeyedEvaluation(**one) if isinstance(one, dict) else one)
             elif one is not None:
-                self._session.warn_once(
+                self._channel.warn(
                     f"The evaluator `{evaluator}` returned a bare {type(one).__name__}, which the SDK "
                     "discards. Return `Evaluation(name=..., value=...)`."
                 )
@@ -184,9 +196,55 @@ class Experiment:
         }
 
 
+async def _let_model_calls_end(recording: Recording) -> None:
+    """Some libraries end a span just after the call has returned. One left open has unknown usage."""
+    deadline = time.monotonic() + OPEN_CALL_GRACE_S
+    while not recording.steps_missing and recording.has_open_model_call():
+        if time.monotonic() > deadline:
+            recording.steps_missing = STILL_OPEN
+        await asyncio.sleep(0.01)
+
+
 def _recorded(error: BaseException, recording: Recording, stage: str, source: str = "") -> BaseException:
     """Note a failure, and give the exception to pass on. The SDK copes only with an `Exception`."""
     if isinstance(error, KeyboardInterrupt):
         return error
     recording.failures.append(failure_record(error, stage, source))
     return error if isinstance(error, Exception) else RuntimeError(f"{type(error).__name__}: {error}")
+
+
+def _item_result(item: Any, output: Any, evaluations: list[Evaluation], trace_id: str | None) -> Any:
+    return ExperimentItemResult(
+        item=item, output=output, evaluations=evaluations, trace_id=trace_id, dataset_run_id=None
+    )
+
+
+def _replayed(item: Any, stored: dict[str, Any], ids: dict[str, Any], channel: Channel) -> Any:
+    """A stored trial as the SDK's item result, for the script's own check."""
+    evaluations = [_replayed_evaluation(score, channel) for score in stored["scores"]]
+    result = _item_result(item, stored["output"], evaluations, stored["trace_id"])
+    # SDK 4 and 5 keep one of these each.
+    vars(result).update({name: value for name, value in ids.items() if name in vars(result)})
+    if not stored["output_faithful"]:
+        result.__class__ = _forbidding(ExperimentItemResult, ("output",), channel)
+    return result
+
+
+def _replayed_evaluation(score: dict[str, Any], channel: Channel) -> Evaluation:
+    evaluation = KeyedEvaluation(**score_arguments(score))
+    if not score.get("text_faithful", True):
+        is_text = score.get("kind") in ("categorical", "text")
+        texts = ("comment", "metadata", *["value"] * is_text)
+        evaluation.__class__ = _forbidding(KeyedEvaluation, texts, channel)
+    return evaluation
+
+
+@functools.cache
+def _forbidding(base: type, names: tuple[str, ...], channel: Channel) -> type:
+    """A subclass in which reading any of these attributes is an error."""
+
+    def refuse(holder: object) -> None:
+        channel.send("unfaithful")  # reported apart, because the script may catch the exception
+        raise SetupError("This was not stored faithfully, so the script's check cannot read it.")
+
+    return type(base.__name__, (base,), dict.fromkeys(names, property(refuse)))

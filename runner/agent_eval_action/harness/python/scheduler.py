@@ -1,4 +1,4 @@
-"""Decides where and when the script's functions run, so that a task's latency is its own."""
+"""Runs tasks and evaluators on the event loop or in threads, and times each task apart from other work."""
 
 import asyncio
 import contextvars
@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .spans import Recording
+from .values import is_async
 
 SLOW_S = 0.02  # an evaluator that holds the event loop for longer than this would distort timings
 SLOW_PATIENCE_S = 60
@@ -25,32 +26,28 @@ class CaseTimeout(BaseException):
     """Not an `Exception`, so that an agent's own retry loop cannot swallow it."""
 
 
-def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-class Turns:
+class TaskScheduler:
     def __init__(self, threaded: bool, timeout_s: float | None) -> None:
         self._threads = ThreadPoolExecutor(MAX_THREADS) if threaded else None
         self._timeout_s = timeout_s
-        self._turnstile = asyncio.Lock()
-        self._awaited = 0  # tasks that are being timed and need the event loop to go on
+        self._bookkeeping = asyncio.Lock()
+        self._timed_tasks = 0  # tasks that are being timed and need the event loop to go on
         self._queued_evaluators = 0
         self._slow: dict[int, bool] = {}
         self._blocked_s = 0.0
         self.lost_timings = 0
 
-    async def give_way(self) -> None:
-        """Let one case at a time do its bookkeeping, with the loop serving timed tasks in between."""
-        if self._awaited:
-            async with self._turnstile:
+    async def yield_to_tasks(self) -> None:
+        """Let waiting tasks go on before a trial's bookkeeping, so that it does not add to their latency."""
+        if self._timed_tasks:
+            async with self._bookkeeping:
                 await asyncio.sleep(0)
 
-    async def clear_to_start(self) -> None:
+    async def wait_for_evaluators(self) -> None:
         while self._queued_evaluators:
             await asyncio.sleep(POLL_S)
 
-    async def task(self, function: Any, item: Any, recording: Recording) -> Any:
+    async def run_task(self, function: Any, item: Any, recording: Recording) -> Any:
         started = ended = 0.0
 
         def call() -> Any:
@@ -73,11 +70,11 @@ class Turns:
         if in_thread:
             result = await self._within_limit(self._in_thread(call))
         if inspect.isawaitable(result):
-            self._awaited += 1
+            self._timed_tasks += 1
             try:
                 result = await self._within_limit(finish(result))
             finally:
-                self._awaited -= 1
+                self._timed_tasks -= 1
         if self._blocked_s - blocked_before > 0.1 * (ended - started):
             self.lost_timings += 1
             recording.latency_at_most_s = ended - started
@@ -85,7 +82,9 @@ class Turns:
             recording.latency_s = ended - started
         return result
 
-    async def evaluator(self, function: Any, arguments: dict[str, Any], recording: Recording | None) -> Any:
+    async def run_evaluator(
+        self, function: Any, arguments: dict[str, Any], recording: Recording | None
+    ) -> Any:
         if recording is None or is_async(function):
             result = function(**arguments)
         elif self._threads:
@@ -102,10 +101,10 @@ class Turns:
         return await result if inspect.isawaitable(result) else result
 
     async def _wait_for_timed_tasks(self, function: Any, recording: Recording) -> None:
-        """A sync evaluator stops the loop. Unless it is known to be quick, let running tasks end first."""
+        """A sync evaluator blocks the loop, so let running tasks end first, unless it has been quick."""
         self._queued_evaluators += 1
         try:
-            while self._awaited and self._slow.get(id(function), True):
+            while self._timed_tasks and self._slow.get(id(function), True):
                 untried = max(UNTRIED_PATIENCE_S, 4 * (recording.latency_s or 0))
                 patience = SLOW_PATIENCE_S if id(function) in self._slow else untried
                 # Under a time limit the wait has an end anyway, and blocking would use up the limit.
@@ -122,9 +121,8 @@ class Turns:
             except StopIteration as error:  # a future cannot hold this one, and would never finish
                 raise RuntimeError("the function raised StopIteration") from error
 
-        return asyncio.get_running_loop().run_in_executor(
-            self._threads, contextvars.copy_context().run, guarded
-        )
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._threads, contextvars.copy_context().run, guarded)
 
     def _timeout(self) -> CaseTimeout:
         return CaseTimeout(f"The task ran past `case_timeout_s` ({self._timeout_s:g} s).")
@@ -141,7 +139,7 @@ class Turns:
 
     @contextmanager
     def _alarm(self) -> Iterator[None]:
-        """Interrupts a sync task on the main thread. Elsewhere our own process ends a hung script."""
+        """Interrupt a sync task at its time limit. Off the main thread, the parent ends a hung script."""
         if sys.platform == "win32" or not self._timeout_s or threading.current_thread().name != "MainThread":
             yield
             return
