@@ -35,11 +35,12 @@ inputs:
     default: "false"
   python_sdk_version:
     description: >-
-      A version or `latest`, to install into the job's Python. Blank installs only where there is no SDK
-      from 4.6 up.
+      A tested version, or `latest` for the newest tested, to install into the job's Python. Blank installs
+      only where the SDK is missing or too old.
   js_sdk_version:
     description: >-
-      A version or `latest`, to install into a private folder. A project's own SDK from 5.3 up comes first.
+      A tested version, or `latest` for the newest tested, to install into a private folder. Unless a version
+      is named, a project's own SDK comes first.
   github_token:
     description: Posts the comment, and reads baselines and labels. The script never sees it.
     default: ${{ github.token }}

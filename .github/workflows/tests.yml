@@ -33,3 +33,21 @@ jobs:
       - run: uv run pytest --numprocesses auto
       - if: runner.os == 'Linux'
         run: ./dev lint
+
+  # The conformance suite, and each language's own tests, on the tested releases of both SDKs.
+  harnesses:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-node@v6
+        with:
+          node-version: 24
+          package-manager-cache: false
+      - uses: astral-sh/setup-uv@v8.2.0
+        with:
+          python-version: "3.13"
+      - run: uv sync --locked
+      - run: uv run pytest --numprocesses auto -m slow tests/conformance tests/scripts tests/node

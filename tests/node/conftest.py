@@ -1,22 +1,14 @@
 import pytest
 
-from tests.fakes.langfuse import FakeLangfuse
-from tests.node.projects import SDKS, installed_sdk
+from tests.conformance.sdks import NODE_VERSIONS, node_modules_with
 
 
-@pytest.fixture(params=SDKS)
+@pytest.fixture(params=NODE_VERSIONS)
 def sdk(request, tmp_path):
     """Makes the working directory a project that has the oldest, then the newest, SDK."""
-    (tmp_path / "node_modules").symlink_to(installed_sdk(request.param))
-    return request.param
+    (tmp_path / "node_modules").symlink_to(node_modules_with(request.param))
 
 
 @pytest.fixture
 def newest_sdk(tmp_path):
-    (tmp_path / "node_modules").symlink_to(installed_sdk("latest"))
-
-
-@pytest.fixture
-def langfuse():
-    with FakeLangfuse() as server:
-        yield server
+    (tmp_path / "node_modules").symlink_to(node_modules_with(NODE_VERSIONS[-1]))

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from agent_eval_action.running.node_sdk import COMPANIONS, LANGFUSE_PACKAGES
+from tests.conformance.harnesses import node_script, run
+from tests.conformance.sdks import node_modules
 from tests.fakes.model import FakeModel, calls_then
-from tests.node.projects import installed, run, script
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +33,8 @@ IMPORTS = """
 @pytest.mark.parametrize("version", VERSIONS)
 def test_steps_tokens_and_cost(version):
     dependencies, setup = VERSIONS[version]
-    Path("node_modules").symlink_to(installed(f"ai-{version}", SDK | dependencies))
-    script(
+    Path("node_modules").symlink_to(node_modules(f"ai-{version}", SDK | dependencies))
+    node_script(
         """
         const lookup = tool({ inputSchema: z.object({ id: z.string() }), execute: async () => "shipped" });
         const options = {

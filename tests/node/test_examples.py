@@ -9,7 +9,8 @@ import pytest
 
 from agent_eval_action.jobs.run import run as run_pipeline
 from agent_eval_action.jobs.setup import Options
-from tests.node.projects import SDKS, installed, installed_sdk, run
+from tests.conformance.harnesses import run
+from tests.conformance.sdks import NODE_VERSIONS, node_modules, node_modules_with
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -32,13 +33,13 @@ def test_the_typescript_gate_passes_and_then_catches_a_break(sdk):
     assert run(".", "--baseline", "base", expect=1).script.regression.value == 0.4
 
 
-@pytest.mark.parametrize("version", SDKS)
+@pytest.mark.parametrize("version", NODE_VERSIONS)
 @pytest.mark.parametrize("package_type", ["module", "commonjs"])
 def test_a_project_with_no_packages_runs_on_a_private_sdk(version, package_type):
     copy_example("typescript")
     replace("package.json", '"module"', f'"{package_type}"')
     replace("gate.ts", "const MIN", 'import "@opentelemetry/sdk-trace-node";\nconst MIN')
-    outcome = run_pipeline(Options(["gate.ts"], node_modules=installed_sdk(version), notebook=False))
+    outcome = run_pipeline(Options(["gate.ts"], node_modules=node_modules_with(version), notebook=False))
     assert outcome.summary.status == "passed"
     assert outcome.run.experiments["support-typescript"].cases["shipped"].trials[0].steps
 
@@ -46,7 +47,7 @@ def test_a_project_with_no_packages_runs_on_a_private_sdk(version, package_type)
 def test_the_vitest_example_passes_and_then_catches_a_break():
     copy_example("vitest")
     dependencies = json.loads(Path("package.json").read_bytes())["devDependencies"]
-    Path("node_modules").symlink_to(installed("vitest", dependencies))
+    Path("node_modules").symlink_to(node_modules("vitest", dependencies))
     env = {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

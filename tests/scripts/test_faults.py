@@ -1,44 +1,11 @@
-"""Faults that users of similar tools have hit, from the script's side."""
+"""Faults that only a Python script can have. tests/conformance has those of both languages."""
 
 import sys
 
 import pytest
 
-from tests.scripting import CALL_USD, calls, only, script, trials
+from tests.scripting import CALL_USD, only, script, trials
 from tests.support import write
-
-
-@pytest.mark.parametrize("online", [False, True])
-def test_crashed_tasks_and_evaluators_are_named_and_never_pass(run, request, online):
-    if online:
-        request.getfixturevalue("langfuse")
-    script("""
-        def task(*, item, **more):
-            if item["input"] >= 170:
-                raise ValueError("too hard")
-            return item["input"]
-
-        def judge(*, input, **more):
-            return Evaluation(name="judge", value=1 / (input % 2))
-
-        def not_a_number(**more):
-            return Evaluation(name="faith", value=float("nan"))
-
-        def experiment(context):
-            context.run_experiment(name="tasks", data=items(200), task=task, evaluators=[exact])
-            context.run_experiment(name="judges", data=items(10), task=echo, evaluators=[judge])
-            context.run_experiment(name="nan", data=items(1), task=echo, evaluators=[not_a_number])
-            context.run_experiment(name="run", data=items(1), task=echo, run_evaluators=[mean])
-            context.run_experiment(name="exits", data=items(2), task=lambda item: item["input"] or sys.exit(0))
-            context.run_experiment(name="no input", data=[{"expected_output": 1}], task=echo)
-    """)
-    experiments = run().summary.experiments
-    tasks, judges = experiments[:2]
-    assert [(e.status, e.errored) for e in experiments] == [("error", n) for n in (30, 5, 1, 0, 1, 1)]
-    assert "170 of 200 scored" in tasks.reasons[0]
-    assert tasks.crashes[0].cases == [f"c{n}" for n in range(170, 200)]
-    assert tasks.crashes[0].traceback.startswith('Traceback (most recent call last):\n  File "eval.py"')
-    assert "judge" in judges.crashes[0].where and judges.crashes[0].cases == ["c0", "c2", "c4", "c6", "c8"]
 
 
 def test_an_evaluator_with_too_few_parameters_is_told_the_fix(run):
@@ -49,37 +16,12 @@ def test_an_evaluator_with_too_few_parameters_is_told_the_fix(run):
     assert "add `**kwargs`" in trials(run())[0].failures[0].message
 
 
-def test_what_ran_before_a_crash_is_kept(run):
+def test_a_traceback_starts_in_the_script(run):
     script("""
         def experiment(context):
-            context.run_experiment(name="x", data=items(3), task=echo, evaluators=[exact])
-            raise KeyError("afterwards")
+            context.run_experiment(name="x", data=items(1), task=lambda item: 1 / 0)
     """)
-    summary = only(run())
-    assert summary.status == "error" and summary.metrics["exact"].scored == 3
-    assert "afterwards" in summary.crashes[0].traceback
-
-
-@pytest.mark.parametrize("online", [False, True])
-def test_the_judge_is_not_billed_to_the_agent(run, request, online):
-    if online:
-        request.getfixturevalue("langfuse")
-    script("""
-        async def task(*, item, **more):
-            await asyncio.sleep(0.3)
-            call_model()
-
-        def judge(**more):
-            call_model(tokens=4000)
-            time.sleep(1)
-
-        def experiment(context):
-            context.run_experiment(name="x", data=items(3), task=task, evaluators=[judge])
-    """)
-    outcome = run()
-    assert only(outcome).metrics["cost_usd"].value == pytest.approx(CALL_USD)
-    assert only(outcome).judge_cost_usd == pytest.approx(4 * CALL_USD)
-    assert all(0.25 < t.latency_s < 1 for t in trials(outcome))
+    assert only(run()).crashes[0].traceback.startswith('Traceback (most recent call last):\n  File "eval.py"')
 
 
 def test_each_case_gets_its_own_spans_wherever_they_start(run):
@@ -118,23 +60,6 @@ def test_each_case_gets_its_own_spans_wherever_they_start(run):
     assert all(t.cost_usd is None and "thread" in t.cost_note for t in recorded[6:])
 
 
-def test_a_foreign_tracer_provider_leaves_cost_unknown_with_the_reason(run):
-    script("""
-        from opentelemetry import trace
-        trace.set_tracer_provider(trace.NoOpTracerProvider())
-
-        def task(*, item, **more):
-            call_model()
-            return item["input"]
-
-        def experiment(context):
-            context.run_experiment(name="x", data=items(2), task=task, evaluators=[exact])
-    """)
-    metrics = only(run()).metrics
-    assert metrics["exact"].value == 1 and metrics["latency_s"].value > 0
-    assert metrics["cost_usd"].value is None and "tracer provider" in metrics["cost_usd"].note
-
-
 def test_a_nested_event_loop_names_the_fix_and_the_fix_works(run):
     script("""
         def task(*, item, **more):
@@ -152,7 +77,7 @@ def test_a_nested_event_loop_names_the_fix_and_the_fix_works(run):
 @pytest.mark.skipif(
     sys.platform == "win32", reason="a sync task on the main thread cannot be interrupted there"
 )
-def test_a_case_time_limit_fails_only_the_hung_case(run):
+def test_a_case_time_limit_interrupts_a_sync_task(run):
     write("agent-eval.toml", "case_timeout_s = 0.5")
     script("""
         def hang(*, item, **more):
@@ -162,48 +87,25 @@ def test_a_case_time_limit_fails_only_the_hung_case(run):
                 except Exception:
                     pass
 
-        async def wait(*, item, **more):
-            await asyncio.sleep(100 * (item["input"] == 1))
-
         def experiment(context):
             context.run_experiment(name="serial", data=items(3), task=hang)
-            context.run_experiment(name="async", data=items(3), task=wait)
             context.run_experiment(name="threads", data=items(3), task=hang, max_concurrency=2)
     """)
     outcome = run()
-    assert [[f.name for f in t.failures] for t in trials(outcome)] == [[], ["CaseTimeout"], []] * 3
+    assert [[f.name for f in t.failures] for t in trials(outcome)] == [[], ["CaseTimeout"], []] * 2
     assert outcome.summary.status == "error"
 
 
-def test_the_same_id_with_another_input_stops_before_any_call(run):
-    script("""
-        def experiment(context):
-            data = [{"id": "a", "input": 1}, {"id": "a", "input": 2}]
-            context.run_experiment(name="x", data=data, task=lambda item: log("called"))
-    """)
-    summary = only(run())
-    assert summary.status == "error" and "Item 2 has the id `a`" in summary.reasons[0]
-    assert calls() == []
-
-
-def test_odd_failures_and_odd_schedules_keep_each_trial_with_its_experiment(run):
+def test_stop_iteration_in_a_thread_and_a_call_that_needs_keys_are_named(run):
     script("""
         def experiment(context):
             context.run_experiment(name="stop", data=items(1), task=lambda item: next(iter([])), max_concurrency=2)
-            nested = lambda item: context.run_experiment(name="inner", data=items(1), task=echo)
-            context.run_experiment(name="nested", data=items(1), task=nested)
-            start = lambda name: context.run_experiment(name=name, data=items(5), task=lambda item: time.sleep(0.02) or name)
-            threads = [threading.Thread(target=start, args=[name]) for name in ("a", "b")]
-            [thread.start() for thread in threads], [thread.join() for thread in threads]
             assert context.client.auth_check() is False
             context.client.get_prompt("p", max_retries=0)
     """)
     outcome = run()
-    stop, nested, *together = trials(outcome)
-    assert "StopIteration" in stop.failures[0].message and "from a task" in nested.failures[0].message
-    assert [t.output for t in together] == [
-        name for name in list(outcome.run.experiments)[2:] for _ in range(5)
-    ]
+    failure = trials(outcome)[0].failures[0]
+    assert "StopIteration" in failure.message
     assert "there are no keys" in outcome.run.scripts["eval.py"].failure.message
 
 

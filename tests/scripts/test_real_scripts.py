@@ -139,38 +139,20 @@ def test_repeats_are_trials_and_no_item_is_called_twice(run):
     assert only(outcome).metrics["cost_usd"].value is None, "a remote agent's cost is unknown, not zero"
 
 
-def test_the_scripts_check_sees_only_first_trials(run):
-    script("""
-        def experiment(context):
-            result = context.run_experiment(name="x", data=items(4), task=echo, evaluators=[exact])
-            assert [r.output for r in result.item_results] == [0, 1, 2, 3]
-    """)
-    outcome = run(trials=3)
-    assert outcome.summary.status == "passed"
-    assert [t.index for t in trials(outcome)] == [0, 1, 2] * 4
-
-
-def test_regression_errors_of_any_ancestry_and_one_process_per_script(run):
+def test_each_script_has_its_own_process(run):
     ran = (
         "def experiment(context):\n    r = context.run_experiment(name=__name__, data=items(1), task=echo)\n"
     )
-    script(ran + "    raise RegressionError(result=r, metric='f1', value=0.5, threshold=0.9)", "evals/a.py")
-    script(
-        "class RegressionError(Exception): pass\nclass Low(RegressionError): pass\n"
-        + ran
-        + "    raise Low('low')",
-        "evals/b.py",
-    )
-    script(ran + "    sys.exit(0)", "evals/c.py")
-    script(ran, "evals/d.py")
+    script(ran + "    raise RegressionError(result=r)", "evals/a.py")
+    script(ran + "    sys.exit(0)", "evals/b.py")
+    script(ran, "evals/c.py")
     outcome = run("evals")
-    assert [e.status for e in outcome.summary.experiments] == ["regression", "regression", "error", "passed"]
-    assert all(part in outcome.summary.experiments[0].reasons[0] for part in ("f1", "0.5", "0.9"))
+    assert [e.status for e in outcome.summary.experiments] == ["regression", "error", "passed"]
     assert outcome.summary.status == "error" and outcome.summary.has_regression
 
 
 @pytest.mark.parametrize("online", [False, True])
-def test_every_kind_of_score_is_recorded(run, request, online):
+def test_enum_names_and_a_composite_evaluator_are_recorded(run, request, online):
     server = request.getfixturevalue("langfuse") if online else None
     script("""
         import enum
@@ -178,51 +160,19 @@ def test_every_kind_of_score_is_recorded(run, request, online):
         class Name(str, enum.Enum):
             TONE = "tone"
 
-        def task(*, item, **more):
-            with get_client().start_as_current_observation(name="search", as_type="tool") as span:
-                span.score(name="step_ok", value=1, data_type="BOOLEAN")
-            get_client().score_current_trace(name="in_task", value=0.25)
-
-        def several(**more):
-            return [
-                {"name": "as_dict", "value": True},
-                Evaluation(name=Name.TONE, value="warm", data_type="CATEGORICAL"),
-                Evaluation(name="remark", value="fine", data_type="TEXT", comment="why"),
-            ]
-
-        async def only_where_it_applies(**more):
-            return None
-
-        def bare(**more):
-            return 0.5
+        def tone(**more):
+            return Evaluation(name=Name.TONE, value="warm", data_type="CATEGORICAL")
 
         def combined(*, evaluations, **more):
             return Evaluation(name="count", value=len(evaluations))
 
         def experiment(context):
-            result = context.run_experiment(
-                name="x", data=items(1), task=task, evaluators=[several, only_where_it_applies, bare],
-                composite_evaluator=combined, run_evaluators=[mean],
-            )
-            context.client.create_score(trace_id=result.item_results[0].trace_id, name="afterwards", value=2)
+            context.run_experiment(name="x", data=items(1), task=echo, evaluators=[tone, exact], composite_evaluator=combined)
     """)
-    outcome = run()
-    (trial,) = trials(outcome)
-    expected = {
-        "step_ok": (1, "boolean"),
-        "in_task": (0.25, "numeric"),
-        "as_dict": (True, "boolean"),
-        "tone": ("warm", "categorical"),
-        "remark": ("fine", "text"),
-        "count": (3, "numeric"),
-        "afterwards": (2, "numeric"),
-    }
-    assert {s.name: (s.value, s.kind) for s in trial.scores} == expected
-    assert trial.scores[0].step == trial.steps[0].id
-    assert only(outcome).status == "passed" and only(outcome).metrics["mean"].value == 1
-    assert "`bare` returned a bare float" in (outcome.folder / "comment.md").read_text(encoding="utf-8")
+    expected = {"tone": "warm", "exact": True, "count": 2}
+    assert {score.name: score.value for score in trials(run())[0].scores} == expected
     if server:
-        assert sorted(s["name"] for s in server.scores if s["name"] != "mean") == sorted(expected)
+        assert sorted(score["name"] for score in server.scores) == sorted(expected)
 
 
 def test_blank_variables_count_as_unset_and_metadata_reaches_the_script(run, monkeypatch):
