@@ -20,7 +20,7 @@ if os.environ.get("AGENT_EVAL_NEWEST_SDKS"):
     OTHER_PYTHONS = {"newest": "3.13"}
     NODE_VERSIONS = ["newest"]
 else:
-    OTHER_PYTHONS = {PYTHON_SDKS.oldest: "3.11", "4.14.*": "3.10", PYTHON_SDKS.newest: "3.13"}
+    OTHER_PYTHONS = {f"{PYTHON_SDKS.oldest}.*": "3.11", "4.14.*": "3.10", PYTHON_SDKS.newest: "3.13"}
     NODE_VERSIONS = [NODE_SDKS.oldest, "latest"]
 PYTHON_VERSIONS = ["ours", *OTHER_PYTHONS]
 

@@ -97,15 +97,17 @@ def test_the_manual_states_the_tested_ranges():
 
 
 def private_python_names(path):
-    """Private modules that are imported, and private attributes of anything but `self`, also given to a call."""
+    """Private modules that are imported, and private attributes of anything but `self`, also as strings."""
     names = set()
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
             names.add(node.attr)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names.update(re.findall(r"\w+", ast.unparse(node)))
-        elif isinstance(node, ast.Call):
-            names.update(str(one.value) for one in node.args if isinstance(one, ast.Constant))
+        if not isinstance(node, ast.JoinedStr):
+            names.update(
+                str(one.value) for one in ast.iter_child_nodes(node) if isinstance(one, ast.Constant)
+            )
     return {name for name in names if re.fullmatch(r"_[a-z]\w*|raw_client|__kwdefaults__", name)}
 
 

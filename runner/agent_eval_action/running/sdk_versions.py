@@ -22,7 +22,7 @@ class VersionRange(NamedTuple):
         return f"{self.oldest} to {self.newest}"
 
 
-PYTHON_SDKS = VersionRange("4.6.0", "5.4.0")
+PYTHON_SDKS = VersionRange("4.6", "5.4.0")
 NODE_SDKS = VersionRange("5.3.0", "6.1.0")
 PYTHON_REQUIREMENT = f"langfuse>={PYTHON_SDKS.oldest},<={PYTHON_SDKS.newest}"
 NODE_REQUIREMENT = f">={NODE_SDKS.oldest} <={NODE_SDKS.newest}"
