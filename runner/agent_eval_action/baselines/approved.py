@@ -11,20 +11,8 @@ from typing import Any
 import msgspec
 
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.model.runs import (
-    UNDATED,
-    USAGE_METRICS,
-    Case,
-    Dataset,
-    Experiment,
-    Failure,
-    Git,
-    Run,
-    Score,
-    Script,
-    Trial,
-    digest,
-)
+from agent_eval_action.model import runs
+from agent_eval_action.model.runs import UNDATED, Case, Experiment, Run, Score, Trial
 
 APPROVED_FORMAT = 1
 MAX_APPROVED_BYTES = 256 * 2**20
@@ -162,12 +150,12 @@ def parse_approved(text: bytes, path: Path, candidate: Run | None) -> Run:
             )
         else:
             run = _from_ours(msgspec.convert(content, Approved))
-        run.id, run.origin = f"approved-{digest(content)}", "approved"
+        run.id, run.origin = f"approved-{runs.digest(content)}", "approved"
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(
             f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
         ) from None
-    run.scripts = {own.script: Script(own.script, finished=True) for own in run.experiments.values()}
+    run.scripts = {own.script: runs.Script(own.script, finished=True) for own in run.experiments.values()}
     run.case_text = run.step_text = False
     return run
 
@@ -190,9 +178,9 @@ def _case(key: str, stored: ApprovedCase) -> Case:
     for index, numbers in enumerate(stored.trials):
         trial = Trial(index, output_faithful=False, steps_missing=NO_STEPS)
         if numbers is None:
-            trial.failures = [Failure("task", "Error", "It crashed in the approved run.")]
+            trial.failures = [runs.Failure("task", "Error", "It crashed in the approved run.")]
         else:
-            trial.scores = [s for s in _scores(numbers) if s.name not in USAGE_METRICS]
+            trial.scores = [s for s in _scores(numbers) if s.name not in runs.USAGE_METRICS]
             trial.cost_usd, trial.latency_s = numbers.get("cost_usd"), numbers.get("latency_s")
             trial.tokens = round(numbers["tokens"]) if "tokens" in numbers else None
         trials.append(trial)
@@ -211,7 +199,7 @@ def _from_ours(file: Approved) -> Run:
         )
         for name, stored in file.experiments.items()
     }
-    git = Git(file.commit) if file.commit else None
+    git = runs.Git(file.commit) if file.commit else None
     created_at = datetime.combine(file.day, time(), UTC)
     return Run("", created_at, git=git, graders=file.graders, experiments=experiments)
 
@@ -239,7 +227,7 @@ def _from_guide(file: GuideFile, candidate: Run | None, path: Path) -> Run:
         cases={key: _case(key, ApprovedCase([{score: passed}])) for key, passed in file.cases.items()},
     )
     if target.dataset and file.dataset_version:
-        experiment.dataset = Dataset(target.dataset.name, file.dataset_version)
+        experiment.dataset = runs.Dataset(target.dataset.name, file.dataset_version)
     return Run(
         "", UNDATED, graders=candidate.graders if candidate else "", experiments={experiment.name: experiment}
     )

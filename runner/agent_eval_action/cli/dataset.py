@@ -44,7 +44,6 @@ def push(file: Path, name: str | None, prune: bool) -> None:
     Example:
       agent-eval dataset push cases.csv support
     """
-
     items, name = read_dataset(file), name or file.stem
     with Client() as client:
         pushed = datasets.push(client, name, items, prune=prune)
@@ -66,7 +65,6 @@ def pull(name: str, file: Path, version: str | None, force: bool) -> None:
     Example:
       agent-eval dataset pull support cases.csv
     """
-
     check_writable(file, force)
     with Client() as client:
         items = datasets.pull(client, name, iso_time(version))
@@ -103,7 +101,6 @@ def from_traces(
     Example:
       agent-eval dataset from-traces bad.csv --score feedback --below 0.5
     """
-
     if bool(trace_ids) == bool(score):
         raise UserError("After TARGET, give either trace ids or --score NAME.")
     if is_dataset_file(target):

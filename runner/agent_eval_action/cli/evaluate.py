@@ -33,28 +33,20 @@ config_option = click.option(
 python_option = click.option(
     "--python", metavar="EXE", help="Runs the scripts [default: the active virtual environment's, else ours]."
 )
+out_option = click.option(
+    "--out", type=PATH, metavar="DIR", help="The output folder. Default: a new one under .agent-eval/runs."
+)
+baseline_option = click.option(
+    "--baseline",
+    multiple=True,
+    metavar="RUN",
+    help="A run, an approved file, git:REF, langfuse:EXPERIMENT or none. Repeat to pool runs.",
+)
+notebook_option = click.option("--notebook/--no-notebook", default=True, help="Execute the report.")
 
 
 def verdict_options(command: Callable[..., int]) -> Callable[..., int]:
-    options = [
-        click.option(
-            "--out",
-            type=PATH,
-            metavar="DIR",
-            help="The output folder. Default: a new one under .agent-eval/runs.",
-        ),
-        click.option(
-            "--baseline",
-            multiple=True,
-            metavar="RUN",
-            help="A run, an approved file, git:REF, langfuse:EXPERIMENT or none. Repeat to pool runs.",
-        ),
-        config_option,
-        click.option("--notebook/--no-notebook", default=True, help="Execute the report."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return out_option(baseline_option(config_option(notebook_option(command))))
 
 
 def _shard(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -72,14 +64,11 @@ def _options(paths: tuple[str, ...], baseline: tuple[str, ...], **options: Any) 
 def show(outcome: Outcome) -> int:
     """Print the verdict and where the files are. Gives the exit code."""
     width = min(shutil.get_terminal_size().columns, 110)
-    text = render_terminal(outcome.summary, width=width, colour=wants_colour()).rstrip()
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    text = render_terminal(outcome.summary, width=width, colour=colour).rstrip()
     report = outcome.folder / "report.html"
     log(f"\n{text}\n\n" + (f"Report: {report}\n" if report.exists() else f"Files: {outcome.folder}\n"))
     return EXIT_CODES[outcome.summary.status]
-
-
-def wants_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
 @click.command()

@@ -8,21 +8,15 @@ import click
 
 from agent_eval_action.errors import UserError, suggest
 
-# Command name: the module that defines it, under that name.
-COMMANDS = {
-    "run": "evaluate",
-    "compare": "evaluate",
-    "merge": "evaluate",
-    "approve": "evaluate",
-    "score": "evaluate",
-    "publish": "github",
-    "history": "github",
-    "action": "github",
-    "notebook": "notebook",
-    "dataset": "dataset",
-    "demo": "starter",
-    "init": "starter",
+# Each module, and the commands that it defines under their own names.
+MODULES = {
+    "evaluate": ("run", "compare", "merge", "approve", "score"),
+    "github": ("publish", "history", "action"),
+    "notebook": ("notebook",),
+    "dataset": ("dataset",),
+    "starter": ("demo", "init"),
 }
+COMMANDS = {command: module for module, commands in MODULES.items() for command in commands}
 
 
 class Commands(click.Group):

@@ -15,12 +15,7 @@ from agent_eval_action.home import HOME, home
 from agent_eval_action.model.policy import POLICY_FILE
 from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, run_file
 from agent_eval_action.model.summary import SUMMARY_FILE
-from agent_eval_action.reports.notebook.process import (
-    CELL_TIMEOUT_S,
-    Worker,
-    declared_parameters,
-    find_notebook,
-)
+from agent_eval_action.reports.notebook import process
 
 PATH_PARAMETERS = ("run", "runs", "baseline", "summary", "config", "labels")
 
@@ -43,7 +38,7 @@ PATH_PARAMETERS = ("run", "runs", "baseline", "summary", "config", "labels")
 @click.option(
     "--timeout",
     type=click.IntRange(1),
-    default=CELL_TIMEOUT_S,
+    default=process.CELL_TIMEOUT_S,
     show_default=True,
     metavar="SECONDS",
     help="The limit for each cell.",
@@ -71,7 +66,7 @@ def notebook(
       agent-eval notebook agreement RUN -p first=judge -p labels=labels.csv
       agent-eval notebook trends history/ --fail-on-breach
     """
-    source = find_notebook(name)
+    source = process.find_notebook(name)
     if not runs:
         latest = latest_folder()
         runs = (str(HOME / "runs" if name == "trends" else latest),)
@@ -80,18 +75,14 @@ def notebook(
         raise UserError(f"{target} exists and may hold your edits. Choose another --out.")
     config = config or (POLICY_FILE if Path(POLICY_FILE).exists() else None)
     if copy:
-        from agent_eval_action.reports.notebook.execution import (
-            read_notebook,
-            with_parameters,
-            write_notebook,
-        )
+        from agent_eval_action.reports.notebook.execution import read_notebook, write_notebook
 
-        filled = with_parameters(read_notebook(source), _parameters(source, runs, settings, config, target))
+        filled = read_notebook(source, _parameters(source, runs, settings, config, target))
         target.parent.mkdir(parents=True, exist_ok=True)
         write_notebook(filled, target)
         click.echo(f"Wrote {target}. Open it in Jupyter, with a kernel that has agent-eval-action.")
     else:
-        with closing(Worker(source, timeout_s=timeout)) as worker:
+        with closing(process.Worker(source, timeout_s=timeout)) as worker:
             parameters = _parameters(source, runs, settings, config, target)
             target.parent.mkdir(parents=True, exist_ok=True)
             worker.execute(target, parameters)
@@ -103,7 +94,7 @@ def notebook(
 def _parameters(
     source: Path, runs: tuple[str, ...], settings: tuple[str, ...], config: str | None, target: Path
 ) -> dict[str, Any]:
-    defaults = declared_parameters(source)
+    defaults = process.declared_parameters(source)
     found = _many_runs(source.stem, runs) if "runs" in defaults else _one_comparison(runs)
     if config and "config" in defaults:
         found["config"] = config
@@ -131,17 +122,13 @@ def _one_comparison(runs: tuple[str, ...]) -> dict[str, Any]:
         )
     if len(runs) == 2:
         return {"run": runs[0], "baseline": runs[1], "summary": None}
-    return {
-        "run": runs[0],
-        "baseline": _beside(runs[0], BASELINE_FILE),
-        "summary": _beside(runs[0], SUMMARY_FILE),
-    }
+    (run,) = runs
+    return {"run": run, "baseline": _beside(run, BASELINE_FILE), "summary": _beside(run, SUMMARY_FILE)}
 
 
 def _many_runs(name: str, runs: tuple[str, ...]) -> dict[str, Any]:
-    baseline = (
-        _beside(runs[0], BASELINE_FILE) if len(runs) == 1 and name not in ("trends", "agreement") else None
-    )
+    brings_baseline = len(runs) == 1 and name not in ("trends", "agreement")
+    baseline = brings_baseline and _beside(runs[0], BASELINE_FILE)
     return {"runs": [*runs, baseline] if baseline else list(runs)}
 
 

@@ -9,13 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_eval_action.datasets.files import (
-    ITEM_FIELDS,
-    JSON_COLUMNS,
-    DatasetItem,
-    cell_value,
-    expectation_of,
-)
+from agent_eval_action.datasets import files
+from agent_eval_action.datasets.files import ITEM_FIELDS, JSON_COLUMNS, DatasetItem
 from agent_eval_action.datasets.rows import LINES_SUFFIXES, SPREADSHEET_SUFFIXES, YAML_SUFFIXES, check_suffix
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import as_text, digest
@@ -103,7 +98,8 @@ def _plain_cell(column: str, shown: Any, value: Any) -> str | None:
     is_inert = not any(part.lstrip().startswith(FORMULA_STARTS) for part in cell.split(";"))
     if is_inert and cell == cell.strip() and cell.replace("\n", "").isprintable() and _is_composed(cell):
         with suppress(ValueError):
-            read = cell_value(column, cell)
-            if digest(expectation_of(column, read) if column in EXPECTATIONS else read) == digest(value):
+            read = files.cell_value(column, cell)
+            read = files.expectation_of(column, read) if column in EXPECTATIONS else read
+            if digest(read) == digest(value):
                 return cell
     return None

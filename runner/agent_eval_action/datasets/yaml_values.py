@@ -35,9 +35,7 @@ TAGS = {STANDARD_TAG + name for name in ("str", "int", "float", "bool", "null", 
 def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
     """Each document with its line."""
     try:
-        yield from _Builder(
-            yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        ).documents()
+        yield from _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(
@@ -86,8 +84,8 @@ def _scalar(event: yaml.ScalarEvent, key: str) -> Any:
 class _Builder:
     """Builds values from parser events, and counts what aliases expand to without expanding them."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self.events = events
+    def __init__(self, text: str) -> None:
+        self.events: Iterator[Any] = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, and its values and characters
         self.values = self.aliased_values = self.characters = 0
 

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -151,17 +152,14 @@ class Merges:
             api.pages("/pulls", PullRequest, "pull-requests: read", **query), MAX_HISTORY_PAGES
         )
         self._merged: dict[str | None, PullRequest] = {}
-        self._last: PullRequest | None = None
+        self._reached: datetime | None = None  # when the last one read was updated
 
     def merged_as(self, commit: Commit) -> PullRequest | None:
-        while commit.sha not in self._merged and self._may_follow(commit):
+        date = commit.commit.committer.date
+        # Pages go back by update time, and a merge is an update.
+        while commit.sha not in self._merged and (self._reached is None or self._reached >= date):
             if not (page := next(self._pages, None)):
                 break
             self._merged |= {pull.merge_commit_sha: pull for pull in page if pull.merged_at}
-            self._last = page[-1]
+            self._reached = page[-1].updated_at
         return self._merged.get(commit.sha)
-
-    def _may_follow(self, commit: Commit) -> bool:
-        """Whether a later page can hold it. Pages go back by update time, and a merge is an update."""
-        reached = self._last.updated_at if self._last else None
-        return reached is None or reached >= commit.commit.committer.date

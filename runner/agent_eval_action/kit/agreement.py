@@ -4,20 +4,10 @@ from itertools import product
 
 from matplotlib.colors import LinearSegmentedColormap
 
-from agent_eval_action.kit import charts, plots
+from agent_eval_action.kit import charts, markup, plots
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.concordance import MAX_LEVELS, Concordance, concordance, describe, disagreeing
-from agent_eval_action.kit.markup import (
-    NOTHING,
-    Section,
-    excerpts,
-    fold,
-    left_out,
-    note,
-    paragraph,
-    table,
-    tag,
-)
+from agent_eval_action.kit.markup import Section, note, table, tag
 from agent_eval_action.kit.ratings import Ratings
 from agent_eval_action.reports import numbers, wording
 from agent_eval_action.text import count, shortened
@@ -65,7 +55,7 @@ def overview(ratings: Ratings) -> Section:
     if found.bias:
         side = "higher" if found.bias > 0 else "lower"
         pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."
-    banner = tag("div", tag("h1", title), paragraph(reading), note(pairs), style=f"banner {tone}")
+    banner = tag("div", tag("h1", title), markup.paragraph(reading), note(pairs), style=f"banner {tone}")
     strangers = f"Left out, as no run has that case or trial: {wording.names(ratings.strangers)}."
     return Section(
         banner, tag("div", *tiles, style="tiles"), described, note(strangers) if ratings.strangers else None
@@ -164,9 +154,11 @@ def disagreements(ratings: Ratings, limit: int = 15) -> Section:
         given = ", ".join(f"{name} {charts.level(row[column])}" for name, column in ratings.sides.items())
         case = shortened(row["case"], 80) + (f", trial {row['trial'] + 1}" if row["trial"] else "")
         reason = f"Reason of {ratings.names[0]}"
-        texts = excerpts({"Input": row["input"], "Output": row["output"], reason: row["reason"]}, 2000)
+        texts = markup.excerpts({"Input": row["input"], "Output": row["output"], reason: row["reason"]}, 2000)
         title = tag("b", case) + f" {given}"
-        cards.append(fold(title, texts or note("No text was stored."), unfolded=number < 3))
+        cards.append(markup.fold(title, texts or note("No text was stored."), unfolded=number < 3))
     return Section(
-        NOTHING.join(cards), left_out(len(differing), limit, "disagreement"), title="Where they differ most"
+        markup.NOTHING.join(cards),
+        markup.left_out(len(differing), limit, "disagreement"),
+        title="Where they differ most",
     )

@@ -8,8 +8,8 @@ import pandas as pd
 from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
 from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import stored_verdict, under_policy
-from agent_eval_action.kit import frames, report
-from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, open_run
+from agent_eval_action.kit import report
+from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, metrics_frame, open_run
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import Status, Summary, read_summary
@@ -33,7 +33,7 @@ class Comparison:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        return frames.metrics(self.summary)
+        return metrics_frame(self.summary)
 
     def _ipython_display_(self) -> None:
         for section in (report.verdict, report.metrics, report.explanation):
@@ -47,15 +47,14 @@ def compare(
     config: Reference | None = None,
 ) -> Comparison:
     """Judge a run as `agent-eval compare` does, under `config` or the working directory's policy."""
-    policy, run = load_policy(Path(config) if config else None), _loaded(run)
+    options = Options(config=Path(config) if config else None)
+    policy, run = load_policy(options.config), _loaded(run)
     budget, candidate = Budget(policy), under_policy(run.record, policy)
     before = _loaded(baseline, candidate) if baseline else None
     source: Source = (
         (lambda _: stored_baseline({before.label: before.record})) if before else stored_source([], policy)
     )
-    verdict = stored_verdict(
-        candidate, source, Options(config=Path(config) if config else None), policy, budget
-    )
+    verdict = stored_verdict(candidate, source, options, policy, budget)
     used = LoadedRun(before.label if before else "approved", kept) if (kept := verdict.baseline.run) else None
     return Comparison(replace(run, record=candidate), used, summarize(verdict, spent=budget.spent()))
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from agent_eval_action.kit import charts, frames, plots
+from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.kit.loading import LoadedRun, Reference
+from agent_eval_action.kit.loading import LoadedRun, Reference, case_means
 from agent_eval_action.kit.markup import Content, Section, bullets, left_out, note, paragraph, table, tag
 from agent_eval_action.kit.spending import RunCost
 from agent_eval_action.model.runs import USAGE_METRICS, as_text
@@ -133,7 +133,7 @@ def outliers(bills: Sequence[RunCost], limit: int = 10) -> Section:
     """The first run's dearest and slowest cases."""
     blocks: list[Content] = []
     for bill in bills[:1]:
-        means = frames.case_means(bill.experiment)
+        means = case_means(bill.experiment)
         shown = [name for name in (bill.score, *USAGE_METRICS) if name and name in means]
         for metric, title in (("cost_usd", "Dearest"), ("latency_s", "Slowest")):
             if metric not in means:

@@ -13,8 +13,7 @@ from agent_eval_action.comparison.compare import compare
 from agent_eval_action.comparison.verdict import Gate
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs.stored import under_policy
-from agent_eval_action.kit import frames
-from agent_eval_action.kit.loading import LoadedRun, Reference, open_run
+from agent_eval_action.kit.loading import LoadedRun, Reference, metrics_frame, open_run
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy, load_policy
 from agent_eval_action.model.run_file import RUN_FILE, read_header
@@ -51,7 +50,7 @@ class History:
     def metrics(self) -> pd.DataFrame:
         """One row for each metric of each run."""
         return pd.concat(
-            frames.metrics(point.summary).assign(run=point.name, created_at=point.summary.created_at)
+            metrics_frame(point.summary).assign(run=point.name, created_at=point.summary.created_at)
             for point in self.points
         ).reset_index(drop=True)
 

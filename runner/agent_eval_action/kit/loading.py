@@ -1,6 +1,6 @@
-"""Open runs for analysis."""
+"""Opens runs for analysis, as tidy DataFrames. Unknown is NaN, never zero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike, fspath
@@ -10,12 +10,15 @@ import pandas as pd
 
 from agent_eval_action.baselines.comparable import matched
 from agent_eval_action.baselines.sources import langfuse_name, load
+from agent_eval_action.comparison.pairing import ScoreTable
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.kit import frames
 from agent_eval_action.kit.markup import Section, paragraph, table
 from agent_eval_action.model.run_file import RUN_FILE
-from agent_eval_action.model.runs import Experiment, Run, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Run, Step, Trial, as_text
+from agent_eval_action.model.summary import Summary
+from agent_eval_action.text import shortened
 
+KEY = ["experiment", "case", "trial"]
 PREVIEW_CHARACTERS = 300
 Reference = str | PathLike[str]
 
@@ -30,19 +33,55 @@ class LoadedRun:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        return frames.trials(self.record)
+        """One row for each call of the agent."""
+        usage = [*USAGE_METRICS, "judge_cost_usd"]
+        rows = [
+            (
+                *key,
+                *map(as_text, (case.input, case.expected, trial.output)),
+                trial.crashed,
+                "; ".join(f"{failure.name}: {failure.message}" for failure in trial.failures) or None,
+                *(getattr(trial, name) for name in usage),
+            )
+            for key, case, trial in self._each_trial()
+        ]
+        return _frame(rows, [*KEY, "input", "expected", "output", "crashed", "error", *usage], usage)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        return frames.scores(self.record)
+        """One row for each score. Numbers and booleans are in `value`, categories and text in `label`."""
+        rows = [
+            (
+                *(*key, score.name, score.kind),
+                *((None, score.value) if isinstance(score.value, str) else (score.value, None)),
+                *(score.comment, score.source, score.step),
+            )
+            for key, _, trial in self._each_trial()
+            for score in trial.scores
+        ]
+        return _frame(rows, [*KEY, "name", "kind", "value", "label", "comment", "source", "step"], ["value"])
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        return frames.steps(self.record, PREVIEW_CHARACTERS if self.brief else None)
+        """One row for each step of the agent. With `brief`, longer text is cut and ends in an ellipsis."""
+
+        def cell(step: Step, field: str) -> object:
+            value = getattr(step, field)
+            is_cut = field == "output" or (field == "input" and step.kind != "tool")
+            return shortened(value, PREVIEW_CHARACTERS) if self.brief and value and is_cut else value
+
+        numeric = ["start_s", "duration_s", "cost_usd"]
+        fields = ["id", "parent", "kind", "name", "model", "input", "output", "error", *numeric]
+        rows = [
+            (*key, *(cell(step, field) for field in fields), sum(step.usage.values()) if step.usage else None)
+            for key, _, trial in self._each_trial()
+            for step in trial.steps
+        ]
+        return _frame(rows, [*KEY, *fields, "tokens"], [*numeric, "tokens"])
 
     def cases(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each case of one experiment and a column for each metric."""
-        return frames.case_means(self.experiment(experiment))
+        return case_means(self.experiment(experiment))
 
     def experiment(self, name: str | None = None) -> Experiment:
         """The experiment of that name, or the only one."""
@@ -57,13 +96,42 @@ class LoadedRun:
             raise UserError(f"`{self.label}` has no experiment `{name}`. {suggest(name, known)}")
         return next(iter(known.values())) if name is None else known[name]
 
+    def _each_trial(self) -> Iterator[tuple[tuple[str, str, int], Case, Trial]]:
+        for experiment in self.record.experiments.values():
+            for case in experiment.cases.values():
+                for trial in case.trials:
+                    yield (experiment.name, case.id, trial.index), case, trial
+
     def _ipython_display_(self) -> None:
         rows = [
-            (name, f"{len(one.cases):,}", ", ".join(frames.case_means(one).columns))
+            (name, f"{len(one.cases):,}", ", ".join(case_means(one).columns))
             for name, one in self.record.experiments.items()
         ]
         made = paragraph(f"Run `{self.label}`, made {self.record.created_at:%Y-%m-%d %H:%M %Z}.")
         Section(made, table(["Experiment", "Cases", "Metrics"], rows, "lrl"))._ipython_display_()
+
+
+def case_means(experiment: Experiment) -> pd.DataFrame:
+    """A row for each case and a column for each metric: the mean over the trials that did not crash."""
+    means = ScoreTable(experiment).means
+    rows = [means.get(case, {}) for case in experiment.cases]
+    return pd.DataFrame(rows, index=pd.Index(list(experiment.cases), name="case"), dtype=float)
+
+
+def metrics_frame(summary: Summary) -> pd.DataFrame:
+    """One row for each metric of each experiment."""
+    numeric = ["value", "baseline", "paired_value", "delta", "relative", "p_value"]
+    fields = [*numeric, "scored", "paired", "verdict", "gated", "blocks"]
+    rows = [
+        (experiment.name, name, *(getattr(metric, f) for f in fields), *(metric.interval or (None, None)))
+        for experiment in summary.experiments
+        for name, metric in experiment.metrics.items()
+    ]
+    return _frame(rows, ["experiment", "metric", *fields, "low", "high"], [*numeric, "low", "high"])
+
+
+def _frame(rows: Sequence[tuple[object, ...]], columns: list[str], numeric: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(numeric, float))
 
 
 def load_run(reference: Reference, *, brief: bool = False) -> LoadedRun:

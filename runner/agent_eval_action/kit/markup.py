@@ -117,12 +117,8 @@ class Section:
                 continue
             # The `ignore` classes keep Jupyter from reading the text between two dollar signs as a formula.
             classes = "agent-eval tex2jax_ignore mathjax_ignore"
-            html = tag(
-                "div",
-                tag("style", STYLE),
-                *(text for text in group if isinstance(text, Markup)),
-                style=classes,
-            )
+            texts = (text for text in group if isinstance(text, Markup))
+            html = tag("div", tag("style", STYLE), *texts, style=classes)
             yield {"text/html": printable(str(html), stand_in="\ufffd")}
 
     def _ipython_display_(self) -> None:

@@ -8,27 +8,11 @@ from markupsafe import Markup
 
 from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.kit import charts
+from agent_eval_action.kit import charts, markup
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.loading import LoadedRun, Reference
-from agent_eval_action.kit.markup import (
-    NOTHING,
-    Content,
-    Section,
-    badge,
-    columns,
-    excerpts,
-    fold,
-    left_out,
-    link,
-    note,
-    quiet,
-    quoted,
-    sentence,
-    table,
-    tag,
-)
+from agent_eval_action.kit.markup import Section, badge, columns, left_out, note, quiet, quoted, tag
 from agent_eval_action.kit.report import diff_table, score_cell
 from agent_eval_action.model.runs import Case, Experiment, Failure, Score, Step, Trial, as_text
 from agent_eval_action.reports import numbers
@@ -134,8 +118,8 @@ def overview(found: Sequence[CaseInRun]) -> Section:
         if edited
         else None,
         columns(*((title, _text(value)) for title, value in given.items() if value is not None)),
-        fold("Metadata", _text(first.case.metadata)) if first.case.metadata else None,
-        table(["", *(label for label, _ in shown)], rows, "l" + "r" * len(shown)),
+        markup.fold("Metadata", _text(first.case.metadata)) if first.case.metadata else None,
+        markup.table(["", *(label for label, _ in shown)], rows, "l" + "r" * len(shown)),
         left_out(len(attempts), MAX_COLUMNS, "trial")
         if attempts
         else note("No trial of this case finished."),
@@ -165,11 +149,11 @@ def trials(found: Sequence[CaseInRun], limit: int = 10) -> Section:
     ranked = _interleaved(found)
     shown = ranked[:limit]
     longest = max((trial.latency_s or 0 for *_, trial in shown), default=0)
-    blocks: list[Content] = []
+    blocks: list[markup.Content] = []
     for _, in_run, label, trial in shown:
         blocks += [
             tag("h3", label, style="experiment")
-            + link("Open the trace", trace_url(in_run.experiment, trial)),
+            + markup.link("Open the trace", trace_url(in_run.experiment, trial)),
             *map(_failure, trial.failures),
             None if trial.crashed else columns(("Output", _text(trial.output))),
             _scores(trial),
@@ -197,13 +181,13 @@ def _scores(trial: Trial) -> Markup:
         for score in trial.scores[:MAX_ROWS]
     ]
     header = ["Score", "Value", "By", "Reason"]
-    return table(header, rows, "lrll") + left_out(len(trial.scores), MAX_ROWS, "score")
+    return markup.table(header, rows, "lrll") + left_out(len(trial.scores), MAX_ROWS, "score")
 
 
 def _reason(score: Score) -> str:
     own_text = as_text(score.value) if score.kind == "text" else ""
     text = shortened(f"{own_text} {score.comment or ''}".strip(), 2_000)
-    return sentence(text) if score.source == "check" else text
+    return markup.sentence(text) if score.source == "check" else text
 
 
 def _text(value: object) -> Markup:
@@ -231,7 +215,7 @@ def in_tree_order(steps: Sequence[Step]) -> list[tuple[int, Step]]:
 
 def step_tree(title: str, steps: Sequence[Step]) -> Markup:
     if not steps:
-        return NOTHING
+        return markup.NOTHING
     lines = []
     for depth, step in in_tree_order(steps)[:MAX_STEPS]:
         line = _step(step)
@@ -254,9 +238,9 @@ def _step(step: Step) -> Markup:
     ]
     title = [tag("b", shortened(step.name, 80)), quiet(" · ".join(filter(None, facts)))]
     texts = {"Input": step.input, "Output": step.output, "Error": step.error}
-    return fold(
-        Markup(" ").join([*title, badge("failed", "bad") if step.error else NOTHING]),
-        excerpts(texts, STEP_CHARACTERS) or quiet("No text was stored for this step."),
+    return markup.fold(
+        Markup(" ").join([*title, badge("failed", "bad") if step.error else markup.NOTHING]),
+        markup.excerpts(texts, STEP_CHARACTERS) or quiet("No text was stored for this step."),
     )
 
 

@@ -12,7 +12,7 @@ from agent_eval_action.kit import charts
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric
 from agent_eval_action.reports import numbers
-from agent_eval_action.reports.tables import LABELS
+from agent_eval_action.reports.tables import LABELS, splits
 
 MAX_DELTAS = 20
 MAX_PANELS = 6
@@ -33,10 +33,7 @@ def deltas(experiment: ExperimentSummary) -> Chart | None:
         return None
     description = "Changes from the baseline, with intervals"
     height = 0.6 + 0.3 * max(map(len, panels))
-    with chart(description, height, len(panels), len(panels)) as (
-        figure,
-        axes,
-    ):
+    with chart(description, height, len(panels), len(panels)) as (figure, axes):
         for one, group in zip(axes, panels, strict=True):
             figure.legend_entries |= _intervals(one, group)
     return figure
@@ -64,13 +61,7 @@ def attribution(metric: str, change: Attribution | None) -> Chart | None:
     """A change in `cost_usd` or `latency_s`, split in several ways. Each way adds up to the whole."""
     if change is None:
         return None
-    splits = {
-        "By step": change.by_step,
-        "By model": change.by_model,
-        "By token kind": change.by_token_kind,
-        "By cause": change.by_cause,
-    }
-    groups = {title: largest({p.name: p.delta for p in parts}) for title, parts in splits.items() if parts}
+    groups = {title: largest({p.name: p.delta for p in parts}) for title, parts in splits(change).items()}
     if not (sizes := [size for parts in groups.values() for size in parts.values()]):
         return None
     height = 0.3 + 0.21 * (len(sizes) + len(groups))

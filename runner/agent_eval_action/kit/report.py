@@ -5,26 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import pandas as pd
 from markupsafe import Markup
 
-from agent_eval_action.kit import plots
+from agent_eval_action.kit import markup, plots
 from agent_eval_action.kit.loading import LoadedRun
-from agent_eval_action.kit.markup import (
-    NOTHING,
-    Content,
-    Section,
-    badge,
-    bullets,
-    columns,
-    fold,
-    left_out,
-    link,
-    note,
-    paragraph,
-    quiet,
-    quoted,
-    sentence,
-    table,
-    tag,
-)
+from agent_eval_action.kit.markup import NOTHING, Section, badge, note, quoted, sentence, table, tag
 from agent_eval_action.model.summary import CaseRow, Edit, ExperimentSummary, Summary
 from agent_eval_action.reports import case_lines, numbers, tables, wording
 from agent_eval_action.reports.tables import LABELS, Table
@@ -37,7 +20,6 @@ MAX_EDITS = 60
 UNFOLDED = 3
 TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad")
 TONES |= {"crashed": "warn", "fixed": "good", "better": "good"}
-EDIT_WORDS = {"arguments": "other arguments", "reordered": "moved here"}
 
 
 def verdict(summary: Summary) -> Section:
@@ -46,7 +28,7 @@ def verdict(summary: Summary) -> Section:
     return Section(
         tag("h1", wording.headline(summary)) if len(summary.experiments) != 1 else None,
         *(_banner(summary, experiment) for experiment in wording.worst_first(summary)),
-        bullets(wording.alerts(summary)),
+        markup.bullets(wording.alerts(summary)),
         note(f"Run of {summary.created_at:%Y-%m-%d %H:%M %Z}{commit}. {wording.baseline(summary)}"),
     )
 
@@ -54,11 +36,11 @@ def verdict(summary: Summary) -> Section:
 def metrics(summary: Summary) -> Section:
     """Every metric beside its baseline, and the changes with their intervals."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[markup.Content]:
         yield metrics_table(experiment)
         yield plots.deltas(experiment)
-        yield bullets([*wording.categories(experiment), *wording.small_print(experiment)])
-        yield bullets(wording.details(experiment), "quiet")
+        yield markup.bullets([*wording.categories(experiment), *wording.small_print(experiment)])
+        yield markup.bullets(wording.details(experiment), "quiet")
 
     return _section("Scores, cost and latency", summary, blocks)
 
@@ -66,18 +48,16 @@ def metrics(summary: Summary) -> Section:
 def explanation(summary: Summary) -> Section:
     """The behaviour that explains the change, and where added money and time went."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[markup.Content]:
         found = experiment.explanation
-        yield bullets(map(wording.sentence, found.findings))
+        yield markup.bullets(map(wording.sentence, found.findings))
         if experiment.newly_failing and not found.findings:
-            yield paragraph("No shared cause of the new failures stands out from chance.")
+            yield markup.paragraph("No shared cause of the new failures stands out from chance.")
         if found.differences:
-            yield tag("h3", "What else differs between the runs") + bullets(found.differences)
-        for name, change in (("cost_usd", found.cost), ("latency_s", found.latency)):
-            # Splitting a change that is only noise would lend it a cause.
-            if change and name in experiment.metrics and tables.stands_out(name, experiment.metrics[name]):
-                yield tag("h3", f"{LABELS[name]}: {numbers.delta(name, change.total)} on average")
-                yield plots.attribution(name, change)
+            yield tag("h3", "What else differs between the runs") + markup.bullets(found.differences)
+        for name, change in tables.usage_changes(experiment).items():
+            yield tag("h3", f"{LABELS[name]}: {numbers.delta(name, change.total)} on average")
+            yield plots.attribution(name, change)
 
     return _section("What changed", summary, blocks)
 
@@ -85,7 +65,7 @@ def explanation(summary: Summary) -> Section:
 def cases(summary: Summary, limit: int = 20) -> Section:
     """Crashes, then the worst cases, with the first `limit` of them side by side."""
 
-    def blocks(experiment: ExperimentSummary) -> list[Content]:
+    def blocks(experiment: ExperimentSummary) -> list[markup.Content]:
         is_withheld = experiment.rows and not summary.case_text
         withheld = note("Case text was withheld from this run." if is_withheld else "")
         return [withheld, _crash_cards(experiment), _case_cards(experiment, limit)]
@@ -105,7 +85,7 @@ def groups(summary: Summary) -> Section:
 def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None = None) -> Section:
     """Each metric that varies, over the cases that did not crash."""
 
-    def blocks(experiment: ExperimentSummary) -> Iterator[Content]:
+    def blocks(experiment: ExperimentSummary) -> Iterator[markup.Content]:
         own = run.record.experiments.get(experiment.name)
         if own is None or len(own.cases) < 2:
             return
@@ -117,7 +97,7 @@ def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None =
             name for name in experiment.metrics if name in sides["This run"] and both[name].nunique() > 1
         ]
         yield plots.distributions(sides, plots.panels_for(varied))
-        yield left_out(len(varied), plots.MAX_PANELS, "varying metric")
+        yield markup.left_out(len(varied), plots.MAX_PANELS, "varying metric")
 
     return _section("Distributions", summary, blocks)
 
@@ -138,7 +118,7 @@ def _shared_table(shared: Table, labels: int) -> Markup:
         row[-1] = row[-1] and badge(row[-1], tone)
     align = "l" * labels + "r" * (len(shared.header) - labels - bool(shared.tones))
     header = list(map(sentence, shared.header))
-    return table(header, rows, align) + left_out(len(shared.rows), MAX_ROWS, "row") + note(shared.note)
+    return table(header, rows, align) + markup.left_out(len(shared.rows), MAX_ROWS, "row") + note(shared.note)
 
 
 def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
@@ -147,11 +127,11 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
     title = wording.headline(summary) if alone else f"{experiment.name} {wording.outcome(experiment)}"
     accepted = [f"Accepted by label: {reason}" for reason in experiment.accepted]
     why = experiment.explanation.findings[:1] if experiment.has_regression else []
-    langfuse = link("Open in Langfuse", experiment.langfuse_url)
+    langfuse = markup.link("Open in Langfuse", experiment.langfuse_url)
     return tag(
         "div",
         tag("h1" if alone else "h3", f"{sign} {title}"),
-        bullets(map(wording.sentence, [*experiment.reasons, *accepted, *experiment.warnings])),
+        markup.bullets(map(wording.sentence, [*experiment.reasons, *accepted, *experiment.warnings])),
         *(tag("p", tag("b", "What changed: "), sentence(wording.sentence(finding))) for finding in why),
         tag("p", wording.scope(experiment), " ", langfuse, style="quiet"),
         style=f"banner {tone}",
@@ -159,9 +139,9 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
 
 
 def _section(
-    title: str, summary: Summary, blocks: Callable[[ExperimentSummary], Iterable[Content]]
+    title: str, summary: Summary, blocks: Callable[[ExperimentSummary], Iterable[markup.Content]]
 ) -> Section:
-    found: list[Content] = []
+    found: list[markup.Content] = []
     for experiment in wording.worst_first(summary):
         if own := [block for block in blocks(experiment) if block]:
             heading = tag("h3", experiment.name, style="experiment") if len(summary.experiments) > 1 else None
@@ -171,15 +151,15 @@ def _section(
 
 def _crash_cards(experiment: ExperimentSummary) -> Markup:
     cards = [
-        fold(
+        markup.fold(
             badge("error", "warn") + f" {one_line(crash.error, 160)}",
-            paragraph(wording.crash_title(crash)),
+            markup.paragraph(wording.crash_title(crash)),
             quoted("\n".join(wording.crash_lines(crash)), "code"),
             unfolded=number == 0,
         )
         for number, crash in enumerate(experiment.crashes[:MAX_CRASHES])
     ]
-    return NOTHING.join(cards) + left_out(len(experiment.crashes), MAX_CRASHES, "cause")
+    return NOTHING.join(cards) + markup.left_out(len(experiment.crashes), MAX_CRASHES, "cause")
 
 
 def _case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
@@ -207,10 +187,11 @@ def diff_table(edits: Sequence[Edit]) -> Markup:
     start = max(0, parting - 5)
     rows = []
     for number, edit in enumerate(edits[start : start + MAX_EDITS], start):
-        change = quiet("same") if edit.op == "same" else badge(EDIT_WORDS.get(edit.op, edit.op), "bad")
-        mark = quiet(" first difference") if number == parting else NOTHING
+        word = case_lines.EDIT_WORDS.get(edit.op, edit.op)
+        change = markup.quiet("same") if edit.op == "same" else badge(word, "bad")
+        mark = markup.quiet(" first difference") if number == parting else NOTHING
         rows.append((tag("code", edit.tool), change + mark, edit.detail))
-    return table(["Tool call", "Change", "Detail"], rows) + left_out(len(edits), len(rows), "call")
+    return table(["Tool call", "Change", "Detail"], rows) + markup.left_out(len(edits), len(rows), "call")
 
 
 def score_cell(name: str, value: float | str | None) -> Markup:
@@ -218,7 +199,7 @@ def score_cell(name: str, value: float | str | None) -> Markup:
 
 
 def _change(row: CaseRow) -> Markup:
-    word = case_lines.CHANGE_WORDS[row.change]
+    word = case_lines.change_word(row.change)
     return NOTHING if row.change == "new" else badge(word, TONES.get(row.change, ""))
 
 
@@ -226,7 +207,7 @@ def _card(row: CaseRow, *, unfolded: bool) -> Markup:
     compared = bool(row.baseline_scores or row.before)
     question = [("Input", row.input), *([("Expected", row.expected)] if row.expected else [])]
     answers = [("Baseline", row.before), ("This run", row.after)] if compared else [("Output", row.after)]
-    texts = [columns(*((title, quoted(text)) for title, text in pair)) for pair in (question, answers)]
+    texts = [markup.columns(*((title, quoted(text)) for title, text in pair)) for pair in (question, answers)]
     steady = [name for name, value in row.scores.items() if row.baseline_scores.get(name) == value]
     scores = [
         (
@@ -239,14 +220,16 @@ def _card(row: CaseRow, *, unfolded: bool) -> Markup:
         if name not in steady or row.change == "same"
     ]
     same = ", ".join(f"`{name}` {case_lines.score(name, row.scores[name])}" for name in steady)
-    return fold(
-        Markup(" ").join([_change(row), tag("b", one_line(row.id, 80)), quiet(one_line(row.input, 80))]),
+    return markup.fold(
+        Markup(" ").join(
+            [_change(row), tag("b", one_line(row.id, 80)), markup.quiet(one_line(row.input, 80))]
+        ),
         *(texts if row.input or row.expected or row.before or row.after else []),
-        columns(("Error", quoted(row.error))) if row.error else NOTHING,
+        markup.columns(("Error", quoted(row.error))) if row.error else NOTHING,
         table(["Score", "Baseline", "This run", "Reason"], scores, "lrrl"),
         note(f"Unchanged: {same}.") if same and row.change != "same" else NOTHING,
         diff_table(row.diff),
-        link("Open the trace", row.trace_url),
+        markup.link("Open the trace", row.trace_url),
         unfolded=unfolded,
     )
 
@@ -264,5 +247,6 @@ def _others(experiment: ExperimentSummary, shown: set[str]) -> Markup:
         for row in rest
     ]
     listed = table(["Case", "", *names, "Input"], rows, "ll" + "r" * len(names))
-    folded = fold(count(len(rest), "more case" if shown else "case"), listed) if rest else NOTHING
-    return folded + left_out(experiment.cases, len(experiment.rows), "case") if experiment.rows else NOTHING
+    folded = markup.fold(count(len(rest), "more case" if shown else "case"), listed) if rest else NOTHING
+    cut = markup.left_out(experiment.cases, len(experiment.rows), "case")
+    return folded + cut if experiment.rows else NOTHING

@@ -63,9 +63,8 @@ def bills(
         for summary in compare(run, config=config).summary.experiments:
             if summary.name in run.record.experiments and wanted in (None, summary.name):
                 alone = wanted or len(run.record.experiments) == 1
-                label = (
-                    run.label if alone else summary.name if len(runs) == 1 else f"{run.label}: {summary.name}"
-                )
+                named = summary.name if len(runs) == 1 else f"{run.label}: {summary.name}"
+                label = run.label if alone else named
                 found.append(RunCost(label, run.record.experiments[summary.name], summary, score))
     scores = [name for bill in found for name, m in bill.summary.metrics.items() if m.kind != "usage"]
     if score and score not in scores:

@@ -5,21 +5,10 @@ from math import nan
 
 from matplotlib.axes import Axes
 
-from agent_eval_action.kit import charts, plots
+from agent_eval_action.kit import charts, markup, plots
 from agent_eval_action.kit.charts import chart
 from agent_eval_action.kit.history import History, Point
-from agent_eval_action.kit.markup import (
-    Content,
-    Section,
-    badge,
-    bullets,
-    left_out,
-    note,
-    paragraph,
-    sentence,
-    table,
-    tag,
-)
+from agent_eval_action.kit.markup import Section, bullets, left_out, note, table, tag
 from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.model.summary import ExperimentSummary, Metric
 from agent_eval_action.reports import numbers
@@ -46,7 +35,7 @@ def latest(history: History) -> Section:
 
 def over_time(history: History) -> Section:
     """Each metric run by run, with shifts and breaches marked."""
-    blocks: list[Content] = []
+    blocks: list[markup.Content] = []
     experiments = _experiments(history)
     for name, series in experiments.items():
         metrics = (named for one in reversed(series.values()) for named in one.metrics.items())
@@ -118,7 +107,7 @@ def shifts(history: History) -> Section:
             experiment.name if several else "",
             LABELS.get(name) or tag("code", name),
             *(numbers.value(name, metric.baseline), numbers.value(name, metric.paired_value)),
-            *(numbers.delta(name, metric.delta), badge(metric.verdict, TONES[metric.verdict])),
+            *(numbers.delta(name, metric.delta), markup.badge(metric.verdict, TONES[metric.verdict])),
         )
         for point, experiment, name, metric in _shifted(history)
     ]
@@ -130,7 +119,7 @@ def shifts(history: History) -> Section:
     )
     return Section(
         table(header, rows[:MAX_ROWS], "llllrrrl")
-        or paragraph("No metric moved beyond noise from one run to the next."),
+        or markup.paragraph("No metric moved beyond noise from one run to the next."),
         left_out(len(rows), MAX_ROWS, "shift"),
         bullets(list(causes)[:20]),
         title="Shifts",
@@ -148,7 +137,7 @@ def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, 
 def breaches(history: History) -> Section:
     """The runs that did not pass against the last one that did, newest first."""
     rows = [
-        (tag("code", point.name), _day(point), sentence(reason))
+        (tag("code", point.name), _day(point), markup.sentence(reason))
         for point in reversed(history.points)
         for reason in point.breaches
     ]

@@ -16,19 +16,8 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.client import ApiRow, Client, NotFound
 from agent_eval_action.langfuse.traces import Trace, scores_of, sdk_of, trial_of
-from agent_eval_action.model.runs import (
-    Case,
-    Dataset,
-    Experiment,
-    Git,
-    LangfuseLink,
-    Run,
-    Score,
-    Script,
-    Trial,
-    as_text,
-    digest,
-)
+from agent_eval_action.model import runs
+from agent_eval_action.model.runs import Case, Experiment, Run, Score, ScoreKind, Trial, as_text, digest
 from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS
 from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.content import parsed
@@ -119,9 +108,7 @@ def _value(raw: str | None) -> Any:
 def _is_exact(item: ApiRow) -> bool:
     """Whether the raw text tells which JSON values the script had."""
     raw_input, raw_expected = item.get("input"), item.get("expectedOutput")
-    if not raw_input:
-        return False
-    if _is_ambiguous(raw_input) or _is_ambiguous(raw_expected or ""):
+    if not raw_input or _is_ambiguous(raw_input) or _is_ambiguous(raw_expected or ""):
         return False
     # A local item's id is a hash of its input before any mask.
     unmasked = sha256(raw_input.encode()).hexdigest()[:16] == item["experimentItemId"]
@@ -158,6 +145,7 @@ OBSERVATION_FIELDS = "basic,io,metadata,model,usage,prompt"
 USUAL_LAG_S = 30
 LONGEST_LAG_S = 600
 POLL_EVERY_S = 5
+SCORE_KINDS: dict[str, ScoreKind] = {"NUMERIC": "numeric", "BOOLEAN": "boolean", "CATEGORICAL": "categorical"}
 # Where a person or a hosted judge uses the name of another source's score, theirs gets this ending.
 SOURCE_SUFFIXES = {"ANNOTATION": "_human", "EVAL": "_hosted"}
 
@@ -233,7 +221,7 @@ def _read(client: Client, reference: str) -> tuple[Run, ApiRow]:
     by_trace = {key: Trace(observations[key], scores[key], count) for key, count in per_trace.items()}
 
     is_python, version = sdk_of(items[0])
-    script = Script(f"langfuse:{found['id']}", "python" if is_python else "node", version, finished=True)
+    script = runs.Script(f"langfuse:{found['id']}", "python" if is_python else "node", version, finished=True)
     script.duration_s = (traces.end_ns(found) - traces.start_ns(found)) / 1e9
     metadata = found.get("metadata") or {}
     experiment = Experiment(
@@ -251,7 +239,7 @@ def _read(client: Client, reference: str) -> tuple[Run, ApiRow]:
         f"langfuse-{found['id']}",
         started,
         origin="langfuse",
-        git=Git(str(commit), branch=branch and str(branch)) if commit else None,
+        git=runs.Git(str(commit), branch=branch and str(branch)) if commit else None,
         trials=min(case.planned for case in experiment.cases.values()),
         dataset=experiment.dataset,
         scripts={script.path: script},
@@ -283,7 +271,10 @@ def _sources(rows: list[ApiRow]) -> dict[str, set[str]]:
 
 
 def _score(row: ApiRow, sources: dict[str, set[str]]) -> Score:
-    score = traces.score_of(row)
+    kind = SCORE_KINDS.get(row["dataType"], "text")
+    value = float(row["value"]) if kind == "numeric" else row["value"]
+    comment, metadata = row.get("comment") or None, row.get("metadata") or None
+    score = Score(row["name"], value, kind, comment, metadata, config_id=row.get("configId"))
     if suffix := SOURCE_SUFFIXES.get(row["source"]):
         score.source = "script"
         score.name += suffix if len(sources[row["name"]]) > 1 else ""
@@ -296,20 +287,20 @@ def _name(item: ApiRow) -> str:
     return parsed(name) if name.startswith('"') else name
 
 
-def _dataset(client: Client, dataset_id: str | None, version: str | None) -> Dataset | None:
+def _dataset(client: Client, dataset_id: str | None, version: str | None) -> runs.Dataset | None:
     if not dataset_id:
         return None
     name = dataset_id  # all that is left of a deleted dataset
     with suppress(NotFound):
         name = next((row["name"] for row in client.rows("v2/datasets", limit=100) if row["id"] == name), name)
-    return Dataset(name, version, dataset_id)
+    return runs.Dataset(name, version, dataset_id)
 
 
-def _link(client: Client, found: ApiRow, observations: list[ApiRow]) -> LangfuseLink | None:
+def _link(client: Client, found: ApiRow, observations: list[ApiRow]) -> runs.LangfuseLink | None:
     if not observations:
         return None
     project_url = f"{client.base_url}/project/{observations[0]['projectId']}"
-    return LangfuseLink(
+    return runs.LangfuseLink(
         project_url,
         found["id"],
         dataset_run_id=found["id"] if found.get("datasetId") else None,

@@ -13,14 +13,13 @@ from msgspec.structs import replace
 from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.langfuse.client import ApiRow, Client
 from agent_eval_action.model.events import Span
-from agent_eval_action.model.runs import Failure, Score, ScoreKind, Step, Trial
+from agent_eval_action.model.runs import Failure, Step, Trial
 from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.content import parsed
 from agent_eval_action.scoring.steps.reading import LANGFUSE, read_steps
 
 IDS_PER_REQUEST = 100  # servers refuse a URL of 16 kB
 OBSERVATIONS_PER_PAGE = 200  # Cloud caps a reply at 5 MB, and observations carry whole prompts
-SCORE_KINDS: dict[str, ScoreKind] = {"NUMERIC": "numeric", "BOOLEAN": "boolean", "CATEGORICAL": "categorical"}
 
 
 def where(kind: str, column: str, operator: str, value: object) -> str:
@@ -57,18 +56,6 @@ def score_rows(client: Client, **query: str | float) -> Iterator[ApiRow]:
 def trace_of(score: ApiRow) -> str | None:
     subject = score.get("subject") or {}
     return subject["id"] if subject.get("kind") == "trace" else subject.get("traceId")
-
-
-def score_of(row: ApiRow) -> Score:
-    kind = SCORE_KINDS.get(row["dataType"], "text")
-    return Score(
-        row["name"],
-        float(row["value"]) if kind == "numeric" else row["value"],
-        kind,
-        comment=row.get("comment") or None,
-        metadata=row.get("metadata") or None,
-        config_id=row.get("configId"),
-    )
 
 
 def start_ns(row: ApiRow) -> int:

@@ -12,32 +12,19 @@ MAX_SCORES = 3
 MAX_COMMENTS = 2
 MAX_DIFF_LINES = 12
 
-CHANGE_WORDS: dict[Change, str] = {
-    "crashed": "crashed",
-    "broken": "broken",
-    "newly_failing": "newly failing",
-    "worse": "worse",
-    "fixed": "fixed",
-    "better": "better",
-    "changed": "changed",
-    "same": "same",
-    "new": "new",
-}
+EDIT_WORDS = {"arguments": "other arguments", "reordered": "moved here"}  # others go by their own name
+_EDIT_SIGNS = {"dropped": "-", "added": "+", "repeated": "+"}
 _TITLE_ORDER: tuple[Change, ...] = ("newly_failing", "worse", "fixed", "better", "changed")
-_EDITS = {
-    "dropped": ("-", "dropped"),
-    "added": ("+", "added"),
-    "reordered": ("!", "moved here"),
-    "repeated": ("+", "repeated"),
-    "failed": ("!", "failed"),
-    "arguments": ("!", "other arguments"),
-}
 
 
 class DiffLine(NamedTuple):
     sign: str  # as in a diff
     label: str
     text: str
+
+
+def change_word(change: Change) -> str:
+    return change.replace("_", " ")
 
 
 def changed_rows(experiment: ExperimentSummary) -> list[CaseRow]:
@@ -60,7 +47,7 @@ def changes_title(experiment: ExperimentSummary) -> str:
     counts = {"newly_failing": len(experiment.newly_failing), "fixed": len(experiment.fixed)}
     cut_off = experiment.rows[-1].change if 0 < len(experiment.rows) < experiment.scored else None
     parts = [
-        f"{size:,}{'+' if change == cut_off and change not in counts else ''} {CHANGE_WORDS[change]}"
+        f"{size:,}{'+' if change == cut_off and change not in counts else ''} {change_word(change)}"
         for change in _TITLE_ORDER
         if (size := counts.get(change, seen[change]))
     ]
@@ -120,7 +107,7 @@ def _diff_lines(edits: list[Edit]) -> list[DiffLine]:
             skipped = [count(len(run) - 3, "call")] if len(run) > 3 else []
             lines.append(DiffLine(" ", "", ", ".join(skipped + tools)))
             continue
-        sign, word = _EDITS[edit.op]
+        sign, word = _EDIT_SIGNS.get(edit.op, "!"), EDIT_WORDS.get(edit.op, edit.op)
         times = f" {len(run):,} times" if len(run) > 1 else ""
         mark = "" if parted else ", the first difference"
         detail = f" {edit.detail}" if edit.detail else ""

@@ -3,24 +3,12 @@
 import re
 import textwrap
 from dataclasses import dataclass
-from itertools import islice
 
 from agent_eval_action.model.runs import USAGE_METRICS
-from agent_eval_action.model.summary import CaseRow, Crash, ExperimentSummary, Status, Summary
+from agent_eval_action.model.summary import Attribution, CaseRow, Crash, ExperimentSummary, Status, Summary
 from agent_eval_action.reports import case_lines as cases
-from agent_eval_action.reports import numbers, tables, wording
-from agent_eval_action.reports.markdown import (
-    GAP,
-    CommentBlock,
-    code,
-    code_block,
-    fit,
-    html_code,
-    link,
-    prose,
-    size,
-    table_row,
-)
+from agent_eval_action.reports import markdown, numbers, tables, wording
+from agent_eval_action.reports.markdown import GAP, CommentBlock, code, code_block, fit, prose, size
 from agent_eval_action.text import count, one_line, quoted, without_commands
 
 ICONS: dict[Status, str] = {"passed": "✅", "regression": "❌", "error": "🚨"}
@@ -72,7 +60,9 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
     parts = [fit([baseline, _warnings(wording.alerts(summary)), overview], room)]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
-        title = f"{ICONS[experiment.status]} {html_code(experiment.name)} {wording.outcome(experiment)}"
+        title = (
+            f"{ICONS[experiment.status]} {markdown.html_code(experiment.name)} {wording.outcome(experiment)}"
+        )
         head, tail = f"<details><summary>{title}</summary><dl><dd>{GAP}", f"{GAP}</dd></dl></details>"
         share = room // min(len(experiments) - place, 4)
         if share < SMALLEST_SECTION:
@@ -90,7 +80,7 @@ def _overview_row(experiment: ExperimentSummary) -> str:
         *(f"⚠️ {warning}" for warning in experiment.warnings[:1]),
         *experiment.explanation.findings[:1],
     ]
-    return table_row(
+    return markdown.table_row(
         [
             code(experiment.name, 60),
             f"{ICONS[experiment.status]}&nbsp;{experiment.status}",
@@ -109,10 +99,10 @@ def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> C
     address = only.langfuse_url if only else None
     compares = summary.baseline.state == "found"
     parts = [
-        link("Report", links.report),
-        link("Notebook", links.notebook),
+        markdown.link("Report", links.report),
+        markdown.link("Notebook", links.notebook),
         _langfuse_link("Compare in Langfuse" if compares else "Open in Langfuse", address),
-        link("Job log", links.job),
+        markdown.link("Job log", links.job),
         f"Commit {code(summary.commit[:7])}" if summary.commit else "",
     ]
     return CommentBlock([" · ".join(filter(None, parts))])
@@ -127,7 +117,8 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
     lone_reason = reasons if len(reasons) == 1 else []
     opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
     groups = tables.group_table(experiment)
-    details = [*wording.details(experiment), *wording.categories(experiment)[MAX_SENTENCES:]]
+    categories = wording.categories(experiment)
+    details = [*wording.details(experiment), *categories[MAX_SENTENCES:]]
     details += [] if summary.case_text else ["The text of cases is withheld, as `case_text` is off."]
     return [
         _bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
@@ -137,14 +128,14 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
         _table(main_metrics),
         _bullets(explanation.findings, "What changed:"),
         _bullets(explanation.differences, "Also different:" if explanation.findings else "Different:"),
-        _bullets(
-            [*wording.categories(experiment)[:MAX_SENTENCES], *wording.small_print(experiment)], most=10
-        ),
+        _bullets([*categories[:MAX_SENTENCES], *wording.small_print(experiment)], most=10),
         _crashes(experiment),
         _changed_cases(experiment),
         _table(other_metrics).folded(count(len(other_metrics.rows), "more metric"), rank=2),
-        *_attributions(experiment),
-        _table(groups).folded(f"By {html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3),
+        *(_attribution(name, change) for name, change in tables.usage_changes(experiment).items()),
+        _table(groups).folded(
+            f"By {markdown.html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3
+        ),
         _all_items(experiment),
         _bullets(details, most=30).folded("Notes", rank=2),
     ]
@@ -167,7 +158,7 @@ def _warnings(sentences: list[str]) -> CommentBlock:
 def _langfuse_link(label: str, address: str | None) -> str:
     """Only to what looks like a page of Langfuse. A link to an issue would leave a trace there."""
     fits = address and _LANGFUSE_PAGE.match(address[:500]) and not _GITHUB_PAGE.search(address)
-    return link(label, address) if fits else ""
+    return markdown.link(label, address) if fits else ""
 
 
 def _table(table: tables.Table) -> CommentBlock:
@@ -175,10 +166,10 @@ def _table(table: tables.Table) -> CommentBlock:
         cells = [prose(cell) for cell in table.rows[place]]
         if table.tones:
             cells[-1] = TONE_ICONS[table.tones[place]] + cells[-1]
-        return table_row(cells)
+        return markdown.table_row(cells)
 
     rules = ["---", *["--:"] * (len(table.header) - 2), "---" if table.tones else "--:"]
-    head = f"{table_row(map(prose, table.header))}\n|{'|'.join(rules)}|\n"
+    head = f"{markdown.table_row(map(prose, table.header))}\n|{'|'.join(rules)}|\n"
     note = f"{GAP}{prose(table.note)}" if table.note else ""
     return CommentBlock(map(row, range(len(table.rows))), len(table.rows), head=head, tail=note)
 
@@ -192,14 +183,16 @@ def _crashes(experiment: ExperimentSummary) -> CommentBlock:
     title = "Traceback"
     if experiment.errored and crashes:
         more = f" and {len(crashes) - 1:,} more" if len(crashes) > 1 else ""
-        title = f"{count(experiment.errored, 'case')} with errors: {html_code(crashes[0].error)}{more}"
+        title = (
+            f"{count(experiment.errored, 'case')} with errors: {markdown.html_code(crashes[0].error)}{more}"
+        )
     return CommentBlock(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 
 def _changed_cases(experiment: ExperimentSummary) -> CommentBlock:
     def describe(row: CaseRow) -> str:
         parts = [
-            f"{code(row.id, 80)} **{cases.CHANGE_WORDS[row.change]}**",
+            f"{code(row.id, 80)} **{cases.change_word(row.change)}**",
             prose(cases.score_changes(row)),
             _langfuse_link("Trace", row.trace_url),
         ]
@@ -222,27 +215,20 @@ def _changed_cases(experiment: ExperimentSummary) -> CommentBlock:
     return block.folded(cases.changes_title(experiment), rank=1)
 
 
-def _attributions(experiment: ExperimentSummary) -> list[CommentBlock]:
-    explanation = experiment.explanation
-    return [
-        _bullets(tables.attribution_lines(name, parts)).folded(
-            f"Where the {noun} changed ({numbers.delta(name, parts.total)} a case)", rank=3
-        )
-        for name, noun, parts in (
-            ("cost_usd", "cost", explanation.cost),
-            ("latency_s", "time", explanation.latency),
-        )
-        if parts and name in experiment.metrics and tables.stands_out(name, experiment.metrics[name])
+def _attribution(metric: str, change: Attribution) -> CommentBlock:
+    lines = [
+        f"{title}: " + ", ".join(f"{quoted(p.name, 30)} {numbers.delta(metric, p.delta)}" for p in parts[:12])
+        for title, parts in tables.splits(change).items()
     ]
+    noun, total = "cost" if metric == "cost_usd" else "time", numbers.delta(metric, change.total)
+    return _bullets(lines).folded(f"Where the {noun} changed ({total} a case)", rank=3)
 
 
 def _all_items(experiment: ExperimentSummary) -> CommentBlock:
     rows = experiment.rows
     known = [*experiment.metrics, *experiment.categories]
     present = {name for row in rows for name in row.scores}
-    scores = list(
-        islice((name for name in known if name in present and name not in USAGE_METRICS), ITEM_SCORES)
-    )
+    scores = [name for name in known if name in present and name not in USAGE_METRICS][:ITEM_SCORES]
     compared = any(row.change != "new" for row in rows)
     has_text = any(row.input or row.after or row.error or row.comments for row in rows)
 
@@ -250,7 +236,7 @@ def _all_items(experiment: ExperimentSummary) -> CommentBlock:
         name = code(row.id, 60)
         found = {"Case": f"{name} {_langfuse_link('↗', row.trace_url)}".strip()}
         if compared:
-            found["Change"] = "" if row.change in ("same", "new") else cases.CHANGE_WORDS[row.change]
+            found["Change"] = "" if row.change in ("same", "new") else cases.change_word(row.change)
         found |= {
             prose(quoted(score, 40)): prose(cases.score(score, row.scores.get(score))) for score in scores
         }
@@ -262,8 +248,8 @@ def _all_items(experiment: ExperimentSummary) -> CommentBlock:
 
     header = list(cells(rows[0])) if rows else []
     block = CommentBlock(
-        (table_row(cells(row).values()) for row in rows),
+        (markdown.table_row(cells(row).values()) for row in rows),
         max(experiment.cases, len(rows)),
-        head=f"{table_row(header)}\n{'|---' * len(header)}|\n",
+        head=f"{markdown.table_row(header)}\n{'|---' * len(header)}|\n",
     )
     return block.folded(f"All items ({experiment.cases:,})", rank=4)

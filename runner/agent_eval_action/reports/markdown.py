@@ -55,9 +55,9 @@ def code_block(lines: Iterable[str], language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def html_code(text: str, limit: int = 80) -> str:
+def html_code(text: str) -> str:
     """For the title of a fold, where Markdown is not read."""
-    return f"<code>{html.escape(one_line(text, limit))}</code>"
+    return f"<code>{html.escape(one_line(text, 80))}</code>"
 
 
 def link(label: str, address: str | None) -> str:

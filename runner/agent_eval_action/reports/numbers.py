@@ -65,14 +65,6 @@ def relative(share: float | None) -> str:
     return _signed(percent(share), share)
 
 
-def interval(metric: str, ends: tuple[float, float]) -> str:
-    return " to ".join(delta(metric, end) for end in ends)
-
-
-def relative_interval(ends: tuple[float, float]) -> str:
-    return " to ".join(map(relative, ends))
-
-
 def apart(metric: str, first: float, second: float) -> tuple[str, str]:
     """Two values with enough digits to tell them apart, so that no sentence says "0.85 is below 0.85"."""
     texts = value(metric, first), value(metric, second)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agent_eval_action.comparison.explanation.explain import MIN_LATENCY_SHIFT
-from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric
+from agent_eval_action.model.summary import Attribution, ExperimentSummary, Metric, Share
 from agent_eval_action.reports import numbers
 from agent_eval_action.text import count, quoted
 
@@ -68,20 +68,25 @@ def group_table(experiment: ExperimentSummary) -> Table:
     return _without_empty_columns(Table([field, "Metric", "Cases", "Baseline", "This run"], rows))
 
 
-def attribution_lines(metric: str, attribution: Attribution) -> list[str]:
-    """The same change, split four ways."""
-    splits = {
-        "step": attribution.by_step,
-        "model": attribution.by_model,
-        "token kind": attribution.by_token_kind,
-        "cause": attribution.by_cause,
+def usage_changes(experiment: ExperimentSummary) -> dict[str, Attribution]:
+    """The parts of the changes in cost and time. Splitting a change that is noise would lend it a cause."""
+    found, metrics = experiment.explanation, experiment.metrics
+    return {
+        name: change
+        for name, change in (("cost_usd", found.cost), ("latency_s", found.latency))
+        if change and name in metrics and stands_out(name, metrics[name])
     }
-    return [
-        f"By {title}: "
-        + ", ".join(f"{quoted(part.name, 30)} {numbers.delta(metric, part.delta)}" for part in parts[:12])
-        for title, parts in splits.items()
-        if parts
-    ]
+
+
+def splits(change: Attribution) -> dict[str, list[Share]]:
+    """The same change, split in up to four ways."""
+    ways = {
+        "By step": change.by_step,
+        "By model": change.by_model,
+        "By token kind": change.by_token_kind,
+        "By cause": change.by_cause,
+    }
+    return {title: parts for title, parts in ways.items() if parts}
 
 
 def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
@@ -127,9 +132,9 @@ def _change(name: str, metric: Metric) -> tuple[str, str]:
         return "", ""
     ends = None if _unmoved(metric) else metric.interval
     if metric.relative is None:
-        return numbers.delta(name, metric.delta), numbers.interval(name, ends) if ends else ""
+        return numbers.delta(name, metric.delta), " to ".join(numbers.delta(name, end) for end in ends or ())
     ends = ends and metric.relative_interval
-    return numbers.relative(metric.relative), numbers.relative_interval(ends) if ends else ""
+    return numbers.relative(metric.relative), " to ".join(map(numbers.relative, ends or ()))
 
 
 def _unmoved(metric: Metric) -> bool:

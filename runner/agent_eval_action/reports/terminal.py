@@ -6,7 +6,7 @@ from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
-from agent_eval_action.model.summary import ExperimentSummary, Status, Summary
+from agent_eval_action.model.summary import ExperimentSummary, Summary
 from agent_eval_action.reports import case_lines as cases
 from agent_eval_action.reports import tables, wording
 from agent_eval_action.text import count, one_line, quoted, without_commands
@@ -18,20 +18,17 @@ MAX_CRASHES = 5
 SENTENCE_CHARACTERS = 1_500
 MIN_LABEL_COLUMNS = 8
 
-_STATUS: dict[Status, tuple[str, str]] = {
-    "passed": ("PASSED", "good"),
-    "regression": ("REGRESSION", "bad"),
-    "error": ("ERROR", "bad"),
-}
 _STYLES = {"title": "bold", "bad": "red", "warn": "yellow", "good": "green"}
+_STYLES |= {"passed": "green", "regression": "red", "error": "red"}
 _STYLES |= {"-": "red", "!": "yellow", "+": "green"}  # the signs of a diff
 
 
 def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) -> str:
     page = _Page(max(width, 40), colour)
-    word, tone = _STATUS[summary.status]
     done = summary.shard and summary.status == "passed"
-    page.say(f"{'DONE' if done else word}: {wording.headline(summary)}", tone=tone)
+    page.say(
+        f"{'DONE' if done else summary.status.upper()}: {wording.headline(summary)}", tone=summary.status
+    )
     experiments = wording.worst_first(summary)
     if len(experiments) == 1:
         _experiment(page, experiments[0], wording.baseline(summary), wording.alerts(summary))
@@ -39,8 +36,8 @@ def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) 
         page.say(wording.baseline(summary))
         page.sentences(wording.alerts(summary), "Warning: ", "warn")
         for experiment in experiments:
-            word, tone = _STATUS[experiment.status]
-            page.title(f"== {word}: {one_line(experiment.name, 80)} {wording.outcome(experiment)}", tone)
+            result = f"{one_line(experiment.name, 80)} {wording.outcome(experiment)}"
+            page.title(f"== {experiment.status.upper()}: {result}", experiment.status)
             _experiment(page, experiment, "", [])
     return without_commands("\n".join(page.lines).rstrip())
 
@@ -53,20 +50,13 @@ def _experiment(page: "_Page", experiment: ExperimentSummary, baseline: str, ale
     page.sentences(experiment.accepted, "Accepted: ", "warn")
     page.table(tables.metric_table(experiment, list(experiment.metrics)))
     page.sentences(wording.categories(experiment), "")
-    for title, sentences in {
-        "What changed": explanation.findings,
-        "Different": explanation.differences,
-    }.items():
-        if sentences:
-            page.title(title)
-            page.sentences(sentences, "- ")
+    page.titled_list("What changed", explanation.findings)
+    page.titled_list("Different", explanation.differences)
     _changed_cases(page, experiment)
     _crashes(page, experiment)
     if any(group.baseline not in (None, group.value) for group in explanation.groups):
         page.table(tables.group_table(experiment))
-    if notes := [*wording.small_print(experiment), *wording.details(experiment)]:
-        page.title("Notes")
-        page.sentences(notes, "- ")
+    page.titled_list("Notes", [*wording.small_print(experiment), *wording.details(experiment)])
     if experiment.langfuse_url:
         # Unwrapped, so that it stays one link.
         page.lines += ["", f"Langfuse: {one_line(experiment.langfuse_url, 500)}"]
@@ -80,9 +70,7 @@ def _changed_cases(page: "_Page", experiment: ExperimentSummary) -> None:
     shown = cases.sample(rows, MAX_CASES)
     for row in shown:
         page.lines.append("")
-        page.say(
-            f"{quoted(row.id)} {cases.CHANGE_WORDS[row.change]}: {cases.score_changes(row)}".rstrip(": ")
-        )
+        page.say(f"{quoted(row.id)} {cases.change_word(row.change)}: {cases.score_changes(row)}".rstrip(": "))
         for line in cases.case_lines(row):
             page.say(line.text, f"  {line.sign} {line.label:9}", line.sign)
     seen = {row.id for row in shown}
@@ -124,6 +112,11 @@ class _Page:
             self.say(wording.sentence(text), lead, tone)
         if len(sentences) > MAX_SENTENCES:
             self.say(f"… and {len(sentences) - MAX_SENTENCES:,} more in summary.json.", lead)
+
+    def titled_list(self, title: str, sentences: list[str]) -> None:
+        if sentences:
+            self.title(title)
+            self.sentences(sentences, "- ")
 
     def table(self, table: tables.Table) -> None:
         if not table.rows:

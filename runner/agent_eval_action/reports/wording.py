@@ -2,18 +2,17 @@
 
 from datetime import UTC, datetime
 
-from agent_eval_action.model.summary import Crash, ExperimentSummary, Status, Summary, Suspect
+from agent_eval_action.model.summary import EXIT_CODES, Crash, ExperimentSummary, Summary, Suspect
 from agent_eval_action.reports import numbers
 from agent_eval_action.text import count, last_lines, listed, one_line, quoted
 
 MAX_NAMES = 8
 MAX_CATEGORIES = 5
 LIBRARY_FRAMES = "  … in installed packages"
-_SEVERITY: dict[Status, int] = {"error": 0, "regression": 1, "passed": 2}
 
 
 def worst_first(summary: Summary) -> list[ExperimentSummary]:
-    return sorted(summary.experiments, key=lambda one: (_SEVERITY[one.status], not one.warnings))
+    return sorted(summary.experiments, key=lambda one: (-EXIT_CODES[one.status], not one.warnings))
 
 
 def headline(summary: Summary) -> str:
@@ -93,11 +92,7 @@ def baseline(summary: Summary) -> str:
 def alerts(summary: Summary) -> list[str]:
     """What went wrong around the run as a whole."""
     cause = summary.baseline.source
-    said = any(
-        one.rule == "baseline_unavailable"
-        for experiment in summary.experiments
-        for one in experiment.findings
-    )
+    said = any(found.rule == "baseline_unavailable" for one in summary.experiments for found in one.findings)
     unfetched = f"Could not fetch the baseline{_because('' if said else cause)}"
     return [unfetched] * (summary.baseline.state == "unavailable") + list(map(sentence, summary.notes))
 
@@ -199,19 +194,15 @@ def _without_libraries(traceback: str) -> str:
 
 
 def _suspects(suspects: list[Suspect]) -> list[str]:
-    flaky, open_ = (
-        list(dict.fromkeys(suspect.case for suspect in suspects if suspect.outcome == outcome))
-        for outcome in ("flaky", "inconclusive")
-    )
+    unsettled = [suspect for suspect in suspects if suspect.outcome == "inconclusive"]
     lines = []
-    if open_:
-        unsettled = [suspect for suspect in suspects if suspect.outcome == "inconclusive"]
+    if open_ := list(dict.fromkeys(suspect.case for suspect in unsettled)):
         calls = sum(suspect.calls_needed for suspect in unsettled)
         costs = [s.cost_needed_usd for s in unsettled if s.cost_needed_usd is not None]
         price = f" (about {numbers.money(sum(costs))})" if len(costs) == len(unsettled) else ""
         settle = f" Up to {count(calls, 'more agent call')}{price} would settle it." if calls else ""
         lines.append(f"Inconclusive, not blocking: {names(open_)} passed before and failed here.{settle}")
-    if flaky:
+    if flaky := list(dict.fromkeys(suspect.case for suspect in suspects if suspect.outcome == "flaky")):
         lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
     return lines
 

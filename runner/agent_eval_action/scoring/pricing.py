@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -130,7 +131,7 @@ class Prices:
     def __init__(self, prices: dict[str, Rates], at: datetime) -> None:
         self._prices = prices
         self._at = at
-        self._tariffs: dict[tuple[str, bool], Tariff | None] = {}
+        self._tariff = cache(self._find_tariff)
 
     def load(self) -> None:
         """Load the table now, not on first use. It takes a quarter of a second."""
@@ -216,12 +217,9 @@ class Prices:
         unpriced = [f"`{bucket}`" for bucket, count in usage.items() if count and bucket not in charged]
         return f"no price for {', '.join(unpriced)} of `{step.model}`" if unpriced else None
 
-    def _tariff(self, model: str, *, policy_only: bool) -> Tariff | None:
-        if (model, policy_only) not in self._tariffs:
-            own = policy_rates(model, self._prices)
-            found = find_tariff(model, own, self._at) if own or not policy_only else None
-            self._tariffs[model, policy_only] = found
-        return self._tariffs[model, policy_only]
+    def _find_tariff(self, model: str, *, policy_only: bool) -> Tariff | None:
+        own = policy_rates(model, self._prices)
+        return find_tariff(model, own, self._at) if own or not policy_only else None
 
 
 def prices_for(run: Run, policy: Policy) -> Prices:

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -26,38 +25,30 @@ NEUTRAL = {"answer", "task", "score", "rate", "is"}
 HIGHER = 'better = "higher"'
 ASK = f'# {HIGHER}  # or "lower"; stating it switches the gate on'
 
+Rules = dict[str, list[str]]  # the lines of each metric's table, by its key in TOML
 
-@dataclass
-class Rule:
-    name: str
-    lines: list[str]
-
-    @property
-    def key(self) -> str:
-        return (
-            self.name
-            if re.fullmatch(r"[A-Za-z0-9_-]+", self.name)
-            else json.dumps(self.name, ensure_ascii=False)
-        )
+STARTER_RULES = {
+    "accuracy": [
+        f"{HIGHER}  # gate against the baseline",
+        "primary = true",
+        "min = 0.8  # an absolute floor",
+    ],
+    "tool_recall": [f"{HIGHER}  # built in: reads the dataset's `must_call`"],
+}
 
 
-STARTER_RULES = [
-    Rule(
-        "accuracy",
-        [f"{HIGHER}  # gate against the baseline", "primary = true", "min = 0.8  # an absolute floor"],
-    ),
-    Rule("tool_recall", [f"{HIGHER}  # built in: reads the dataset's `must_call`"]),
-]
-
-
-def rules_from_last_run() -> list[Rule]:
+def rules_from_last_run() -> Rules:
     if not (summary := latest_summary()):
-        return []
+        return {}
     metrics = {name: metric for one in summary.experiments for name, metric in one.metrics.items()}
-    rules = [Rule(name, lines) for name, metric in metrics.items() if (lines := _lines(name, metric))]
-    if primary := next((rule for rule in rules if rule.lines[0] == HIGHER), None):
-        primary.lines.insert(1, "primary = true")
+    rules = {_key(name): lines for name, metric in metrics.items() if (lines := _lines(name, metric))}
+    if primary := next((lines for lines in rules.values() if lines[0] == HIGHER), None):
+        primary.insert(1, "primary = true")
     return rules
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
 
 def _lines(name: str, metric: Metric) -> list[str]:
@@ -105,12 +96,9 @@ def initialise() -> Iterator[str]:
     paths = [path.as_posix() for path in scripts]
     yield from _workflow(paths, policy.agent)
     yield from _missing_rules()
-    dataset = ["--dataset", DATASET.as_posix()] if scripts == [SCRIPT] and _needs_dataset() else []
+    needs_dataset = scripts == [SCRIPT] and DATASET.exists() and not load_policy().dataset
+    dataset = ["--dataset", DATASET.as_posix()] if needs_dataset else []
     yield f"\nNext: {shlex.join(['agent-eval', 'run', *paths, *dataset])}"
-
-
-def _needs_dataset() -> bool:
-    return DATASET.exists() and not load_policy().dataset
 
 
 def _missing_rules() -> Iterator[str]:
@@ -119,7 +107,7 @@ def _missing_rules() -> Iterator[str]:
         return
     if rules := rules_from_last_run():
         yield f"\nNo score is gated yet. Going by the last run, add to {POLICY_FILE}:"
-        yield from ("\n".join(["", f"[metrics.{rule.key}]", *rule.lines]) for rule in rules)
+        yield from ("\n".join(["", f"[metrics.{key}]", *lines]) for key, lines in rules.items())
     else:
         yield "\nNo score is gated yet. After a run, `agent-eval init` shows the rules to add."
 
@@ -136,21 +124,22 @@ def _workflow(paths: list[str], agent: Agent | None) -> Iterator[str]:
             yield f"Kept {workflow.as_posix()}. Change its `uses:` to {action}, and grant `actions: read`."
             return
     node = any(not path.endswith(".py") for path in paths)
-    groups = [PYTHON_INSTALLS] * (not paths or any(path.endswith(".py") for path in paths)) + [
-        NODE_INSTALLS
-    ] * node
+    python = not paths or any(path.endswith(".py") for path in paths)
+    groups = [PYTHON_INSTALLS] * python + [NODE_INSTALLS] * node
     installs = [next((run for name, run in group.items() if Path(name).exists()), None) for group in groups]
-    values: dict[str, object] = {
-        "action": action,
-        "paths": paths,
-        "node": node,
-        "installs": filter(None, installs),
-    }
-    folder = (git("rev-parse", "--show-prefix") or "").rstrip("/")
     url = agent and agent.url
     variables = re.findall(r"\$\{(\w+)\}", " ".join([url, *agent.headers.values()])) if agent and url else []
-    values |= {"folder": folder, "server": bool(url), "variables": list(dict.fromkeys(variables))}
-    yield _write(workflows / "agent-eval.yml", "workflow.yml", **values)
+    yield _write(
+        workflows / "agent-eval.yml",
+        "workflow.yml",
+        action=action,
+        paths=paths,
+        node=node,
+        installs=filter(None, installs),
+        folder=(git("rev-parse", "--show-prefix") or "").rstrip("/"),
+        server=bool(url),
+        variables=list(dict.fromkeys(variables)),
+    )
     if url:
         yield "In the workflow, start your agent's server before the action."
     if action == UNKNOWN_ACTION:

@@ -39,7 +39,7 @@ class Ledger:
         weight = 1 / (self._cases * len(trials))
         for trial in trials:
             self.total += weight * getattr(trial, self.metric)
-            for step, amount, by_token_kind in _ENTRIES[self.metric](trial):
+            for step, amount, by_token_kind in _entries(trial, self.metric):
                 account = self.accounts[step.name, step.model or NO_MODEL]
                 account.calls += weight
                 account.amount += weight * amount
@@ -80,16 +80,12 @@ def _sums(parts: Iterator[tuple[str, float]]) -> dict[str, float]:
 Entries = list[tuple[Step, float, dict[str, float] | dict[str, int]]]
 
 
-def _costs(trial: Trial) -> Entries:
-    return [(step, step.cost_usd, step.cost_by_bucket) for step in trial.steps if step.cost_usd]
-
-
-def _tokens(trial: Trial) -> Entries:
-    return [(step, sum(step.usage.values()), step.usage) for step in trial.steps if step.usage]
-
-
-def _times(trial: Trial) -> Entries:
-    """Each step's time without its children's. Steps that overlap are scaled down to fit the trial."""
+def _entries(trial: Trial, metric: str) -> Entries:
+    if metric == "cost_usd":
+        return [(step, step.cost_usd, step.cost_by_bucket) for step in trial.steps if step.cost_usd]
+    if metric == "tokens":
+        return [(step, sum(step.usage.values()), step.usage) for step in trial.steps if step.usage]
+    # Each step's time without its children's. Steps that overlap are scaled down to fit the trial.
     in_children: dict[str | None, float] = defaultdict(float)
     for step in trial.steps:
         in_children[step.parent] += step.duration_s or 0
@@ -101,9 +97,6 @@ def _times(trial: Trial) -> Entries:
     busy = sum(time for _, time in own)
     scale = min(1, (trial.latency_s or 0) / busy) if busy else 1
     return [(step, time * scale, {}) for step, time in own]
-
-
-_ENTRIES = {"cost_usd": _costs, "tokens": _tokens, "latency_s": _times}
 
 
 MAX_PARTS = 12

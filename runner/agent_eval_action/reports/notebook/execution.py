@@ -25,7 +25,7 @@ from agent_eval_action.reports.notebook.process import find_notebook, read_cells
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-def read_notebook(path: Path) -> NotebookNode:
+def read_notebook(path: Path, parameters: Mapping[str, object]) -> NotebookNode:
     read_cells(path)  # refuses what is no notebook
     notebook: NotebookNode = load_notebook_node(str(path.resolve()))
     notebook.metadata.kernelspec = KERNEL
@@ -33,10 +33,6 @@ def read_notebook(path: Path) -> NotebookNode:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-    return notebook
-
-
-def with_parameters(notebook: NotebookNode, parameters: Mapping[str, object]) -> NotebookNode:
     filled: NotebookNode = parameterize_notebook(notebook, dict(parameters))
     return filled
 
@@ -70,7 +66,7 @@ TEXT_FIELDS = ("text", "data", "evalue", "traceback")
 
 def warm_up() -> None:
     """Compile the notebook schema, the Markdown parser and the page's template."""
-    render_page(with_parameters(read_notebook(find_notebook("report")), {}), "")
+    render_page(read_notebook(find_notebook("report"), {}), "")
     nbformat.v4.new_output("display_data", data={})  # type: ignore[no-untyped-call]
 
 
@@ -80,7 +76,7 @@ def execute(
     """Write the executed notebook and its page. A failed notebook is kept, to debug, and has no page."""
     page = target.with_suffix(".html")
     page.unlink(missing_ok=True)
-    notebook = with_parameters(read_notebook(source), parameters)
+    notebook = read_notebook(source, parameters)
     failure = _run_cells(kernel, notebook, timeout_s)
     secrets = Secrets(os.environ)
     for cell in notebook.cells:

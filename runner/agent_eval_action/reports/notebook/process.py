@@ -114,17 +114,14 @@ class Worker:
             self._process.terminate()
 
 
-class Report:
+class Report(Worker):
     """A run's report. Make it when the run starts, so that it is warm when the run ends."""
 
     def __init__(self, notebook: Path | None = None, *, timeout_s: int = CELL_TIMEOUT_S) -> None:
-        self._worker = Worker(notebook or find_notebook("report"), background=True, timeout_s=timeout_s)
+        super().__init__(notebook or find_notebook("report"), background=True, timeout_s=timeout_s)
 
     def render(self, folder: Path) -> None:
         """Write `report.ipynb` and `report.html` from the run, baseline and summary in the folder."""
         baseline = BASELINE_FILE if (folder / BASELINE_FILE).exists() else None
         parameters = {"run": RUN_FILE, "baseline": baseline, "summary": SUMMARY_FILE}
-        self._worker.execute(folder / "report.ipynb", parameters)
-
-    def close(self) -> None:
-        self._worker.close()
+        self.execute(folder / "report.ipynb", parameters)

@@ -5,15 +5,9 @@ from collections.abc import Collection, Iterator
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Check, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Trial
+from agent_eval_action.scoring.graders import matching
 from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext, expectations_of
-from agent_eval_action.scoring.graders.matching import (
-    Grade,
-    Unscorable,
-    match,
-    problem_with,
-    targeted,
-    validate_target,
-)
+from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match
 from agent_eval_action.scoring.steps.content import CUT, answer_of
 from agent_eval_action.scoring.steps.reading import span_id
 
@@ -42,9 +36,7 @@ def check(case: Case, trial: Trial, policy: Policy, *, without: Collection[str] 
 
 def applicable(case: Case, policy: Policy) -> tuple[set[str], set[str]]:
     """The scores that the case or the policy asks for, and those that come with any `expect`."""
-    asked_for = {name for name in named_metrics(policy) if not METRICS[name].expectations}.union(
-        policy.checks
-    )
+    asked_for = {name for name in named_metrics(policy) if not METRICS[name].expectations} | {*policy.checks}
     if (expect := expectations_of(case)) is None:
         return asked_for, set()
     asked_for |= {name for name, metric in METRICS.items() if expect.keys() & metric.expectations}
@@ -64,10 +56,10 @@ def scored_by_script(trial: Trial) -> set[str]:
 def validate_checks(policy: Policy) -> None:
     for name, declared in policy.checks.items():
         where = f"[checks.{name}]"
-        validate_target(declared.steps, where)
+        matching.validate_target(declared.steps, where)
         if declared.value is None and declared.kind in ("regex", "json_schema"):
             raise UserError(f"{where} needs a `value`: the pattern or the schema.")
-        if declared.value is not None and (problem := problem_with(declared.kind, declared.value)):
+        if declared.value is not None and (problem := matching.problem_with(declared.kind, declared.value)):
             raise UserError(f"{where}: `value` {problem}.")
         if name in policy.judges:
             raise UserError(f"{where} and [judges.{name}] would give the same score. Rename one.")
@@ -81,7 +73,7 @@ def _declared(name: str, declared: Check, case: Case, context: ScoringContext) -
         passed, reason = match(declared.kind, context.answer, wanted, ignore_case=declared.ignore_case)
         yield _score(name, (passed, f"the answer {reason}"))
         return
-    for step in targeted(context.steps, declared.steps):
+    for step in matching.targeted(context.steps, declared.steps):
         passed, reason = match(declared.kind, step.output, wanted, ignore_case=declared.ignore_case)
         if not passed and CUT in (step.output or ""):
             raise Unscorable(f"The output of `{step.name}` is too long to be stored whole.")

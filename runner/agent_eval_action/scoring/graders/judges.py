@@ -127,18 +127,17 @@ class _Judge:
     def _cached_or_asked(self, material: str, steps: list[Step]) -> Judgement:
         question = [_base_url(self._declared), self._declared.model, self._instructions, material]
         key = sha256(msgspec.json.encode(question)).hexdigest()
+        stored = self._cache / key
         with self._asking[key]:
             # A file that is missing or torn is a miss, and a cache that cannot be written costs only money.
             with suppress(OSError, ValueError, MalformedReply):
-                verdict = rubrics.read_verdict((self._cache / key).read_text("utf-8"), self._declared)
+                verdict = rubrics.read_verdict(stored.read_text("utf-8"), self._declared)
                 steps.append(Step("", "span", self._name, reported_cost_usd=0.0))
                 return verdict
             verdict = self._ask(material, steps)
             with suppress(OSError):
                 self._cache.mkdir(exist_ok=True)
-                (self._cache / key).write_bytes(
-                    msgspec.json.encode({"score": verdict[0], "reason": verdict[1]})
-                )
+                stored.write_bytes(msgspec.json.encode({"score": verdict[0], "reason": verdict[1]}))
             return verdict
 
     def _ask(self, material: str, steps: list[Step]) -> Judgement:

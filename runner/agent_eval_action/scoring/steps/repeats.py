@@ -72,7 +72,8 @@ def split_arguments(arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any
 
 
 def _drop_repeated_usage(outer: Step, children: Children) -> None:
-    own = [step for step in _below(outer, children, through_tools=False) if _is_spend(step)]
+    below = _below(outer, children, through_tools=False)
+    own = [step for step in below if step.kind in MODEL_CALLS or step.usage]
     if outer.kind in MODEL_CALLS:
         own = [step for step in own if step.kind == outer.kind or outer.usage]
         is_wrapper = bool(own) and (not outer.usage or not _tokens(own) or _same_usage(outer, own))
@@ -91,10 +92,6 @@ def _drop_repeated_usage(outer: Step, children: Children) -> None:
         outer.kind = "chain" if outer.kind in MODEL_CALLS else outer.kind
     elif is_wrapper and not outer.usage and any(step.reported_cost_usd for step in own):
         outer.reported_cost_usd = None
-
-
-def _is_spend(step: Step) -> bool:
-    return step.kind in MODEL_CALLS or bool(step.usage)
 
 
 def _tokens(steps: list[Step]) -> int:
