@@ -1,8 +1,11 @@
-"""`.agent-eval/` in the working directory: local runs, caches and worktrees."""
+"""`.agent-eval/` in the project's folder: local runs, caches and worktrees."""
 
+import os
 from pathlib import Path
 
-HOME = Path(".agent-eval")
+PROJECT_VARIABLE = "AGENT_EVAL_PROJECT"  # for a notebook's kernel, which runs in its output folder
+PROJECT = Path(os.environ.get(PROJECT_VARIABLE, ""))
+HOME = PROJECT / ".agent-eval"
 
 
 def home() -> Path:

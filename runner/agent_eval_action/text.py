@@ -1,7 +1,9 @@
-"""Text from users and agents: reading it from a file, and making it safe to print."""
+"""Text from users and agents: reading it from a file, and printing it safely."""
 
 import io
+import os
 import re
+import sys
 import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
@@ -91,3 +93,13 @@ def printable(text: str, stand_in: str = "") -> str:
 def _safe_in_log(text: str) -> str:
     # GitHub's runner obeys `##[` anywhere in a line.
     return printable(text).replace("##[", "## [")
+
+
+def log(text: str) -> None:
+    """Print in a way that cannot change a verdict."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail on the pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

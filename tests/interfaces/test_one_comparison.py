@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from agent_eval_action import compare, load_run
 from agent_eval_action.cli.main import commands
 from agent_eval_action.errors import UserError
+from agent_eval_action.kit import one_case
 from agent_eval_action.model.policy import parse_policy
 from agent_eval_action.model.run_file import add_grades, write_run
 from agent_eval_action.model.runs import Step
@@ -104,3 +105,16 @@ def test_the_api_applies_the_policys_approved_file_and_refuses_an_incomplete_bas
     write_run(replace(load_run("old").record, shard=(1, 2)), Path("shard/run.jsonl"))
     with pytest.raises(UserError, match="not a complete run"):
         compare("new", "shard")
+
+
+def test_notebooks_apply_the_approved_file_and_the_newer_prices_and_checks():
+    rules = GATES + CHECK.format("confirmed") + PRICE.format(1)
+    write("agent-eval.toml", 'baseline = "approved.json"\n' + rules)
+    stored(Path("good"), [(True, 100)] * 10, rules)
+    assert agent_eval("approve", "good").returncode == 0
+    stored(Path("old"), [(False, 100)] * 10, CHECK.format("cancelled") + PRICE.format(3))
+    stored(Path("new"), [(False, 100)] * 10, rules)
+    assert agent_eval("notebook", "report", "new", "old", "--out", "pages").returncode == 0
+    assert "Against the approved baseline" in Path("pages/report.html").read_text(encoding="utf-8")
+    new, old = (one.case.trials[0] for one in one_case.find([load_run("new"), load_run("old")], "c1"))
+    assert (old.cost_usd, old.numbers()) == (new.cost_usd, new.numbers())

@@ -76,3 +76,20 @@ def test_a_cap_with_an_unknown_cost_names_the_cause():
     outcome = run(max_spend_usd=1)
     assert "no model call was recorded" in " ".join(only(outcome).reasons)
     assert (outcome.summary.spent.model_calls, outcome.summary.spent.cost_usd) == (None, None)
+
+
+def test_cached_verdicts_do_not_make_the_rest_look_free(judge):
+    before = run().folder
+    write("agent-eval.toml", "max_spend_usd = 2\n" + JUDGE.format("polite"))
+    assert [agent_eval("score", before, "--no-notebook").returncode for _ in range(2)] == [2, 2]
+    assert len(judge.requests) == 4
+
+
+def test_an_evaluators_unpriced_model_makes_the_spend_unknown():
+    script("""
+        def experiment(context):
+            task, grade = lambda **_: call_model(), lambda **_: call_model("mine") or []
+            context.run_experiment(name="x", data=items(3), task=task, evaluators=[grade])
+    """)
+    assert run().summary.spent.cost_usd is None
+    assert "no price for `mine`" in " ".join(only(run(max_spend_usd=1)).reasons)

@@ -6,9 +6,15 @@ from tempfile import TemporaryDirectory
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.artifacts import extract, list_artifacts
-from agent_eval_action.github.context import Context, add_to_summary, annotate
+from agent_eval_action.github.context import (
+    Artifact,
+    Context,
+    PullRequest,
+    WorkflowRun,
+    add_to_summary,
+    annotate,
+)
 from agent_eval_action.github.keys import key_of
-from agent_eval_action.github.payloads import Artifact, PullRequest, WorkflowRun
 from agent_eval_action.github.pull_request import Stamp, StickyComment
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary

@@ -16,7 +16,6 @@ from agent_eval_action.model.runs import UNDATED, Case, Experiment, Run, Score, 
 
 APPROVED_FORMAT = 1
 MAX_APPROVED_BYTES = 256 * 2**20
-HEAD_BYTES = 65_536
 NO_STEPS = "an approved baseline holds no steps"
 
 Numbers = dict[str, bool | float]
@@ -120,11 +119,7 @@ def is_approved(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return starts_as_approved(file.read(HEAD_BYTES))
-
-
-def starts_as_approved(content: bytes) -> bool:
-    head = content[:HEAD_BYTES].decode("utf-8-sig", errors="replace")
+        head = file.read(65_536).decode("utf-8-sig", errors="replace")
     is_run = re.match(r'\{\s*"type":\s*"run"', head)
     return not is_run and bool(re.search(r'"(cases|experiments)"\s*:\s*\{', head))
 

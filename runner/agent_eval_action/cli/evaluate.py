@@ -17,10 +17,10 @@ from agent_eval_action.jobs import merge as merging
 from agent_eval_action.jobs import run as running
 from agent_eval_action.jobs import stored
 from agent_eval_action.jobs.setup import Options, Outcome, parse_shard
-from agent_eval_action.log import log
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.summary import EXIT_CODES
 from agent_eval_action.reports.terminal import render_terminal
+from agent_eval_action.text import log
 
 APPROVED_FILE = "agent-eval-baseline.json"
 PATH = click.Path(path_type=Path)

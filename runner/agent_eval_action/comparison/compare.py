@@ -8,19 +8,12 @@ from msgspec.structs import replace
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.rules.coverage import (
-    check_cases,
-    check_pairing,
-    check_script,
-    errored_cases,
-    lacking,
-)
+from agent_eval_action.comparison.rules import coverage
 from agent_eval_action.comparison.rules.limits import check_limits
 from agent_eval_action.comparison.rules.regressions import check_changes, gates_on_baseline
 from agent_eval_action.comparison.rules.suspects import Confirmation, find_flips
 from agent_eval_action.comparison.verdict import (
     BaseRunRequest,
-    Evidence,
     ExperimentVerdict,
     Gate,
     RerunRequest,
@@ -76,7 +69,7 @@ def _judge(
 ) -> ExperimentVerdict:
     pair = Pair(experiment, baseline.counterpart(experiment, candidate) if baseline else None)
     policies = [pair.rules(policy) for policy in gate.policies]
-    findings = list(check_cases(experiment, min(policy.max_error_rate for policy in policies)))
+    findings = list(coverage.check_cases(experiment, min(policy.max_error_rate for policy in policies)))
     if not experiment.cases and not candidate.shard:
         findings.append(Finding("error", "no_cases"))
     if baseline and pair.baseline is None:
@@ -122,7 +115,7 @@ def _against(pair: Pair, policy: Policy, base_policy: Policy | None = None) -> E
 def _under(pair: Pair, policy: Policy) -> tuple[dict[str, Metric], list[Finding]]:
     metrics = measure(pair, policy)
     return metrics, [
-        *check_pairing(pair, policy),
+        *coverage.check_pairing(pair, policy),
         *check_changes(pair, policy, metrics),
         *check_limits(pair, policy, metrics),
     ]
@@ -179,7 +172,7 @@ def _add_script_findings(experiments: dict[str, ExperimentVerdict], candidate: R
             if names
             else experiments.setdefault(path, _without_cases(path, path))
         )
-        last.findings += check_script(script)
+        last.findings += coverage.check_script(script)
         if not (names or script.regression or last.status != "passed"):
             last.findings.append(Finding("warning", "no_experiment", names=[path]))
         if (raised := script.regression) and not candidate.shard:
@@ -216,22 +209,24 @@ def _baseline_findings(
 def _policy_findings(candidate: Run, pairs: list[Pair], gate: Gate) -> Iterator[tuple[str | None, Finding]]:
     # After a crash, what is missing says nothing about the policy.
     if not candidate.complete or any(
-        len(errored_cases(pair.candidate)) == len(pair.after.cases) for pair in pairs
+        len(coverage.errored_cases(pair.candidate)) == len(pair.after.cases) for pair in pairs
     ):
         return
     # A `RegressionError` ends its script, and what the policy names may have been next.
     cut_short = any(script.regression for script in candidate.scripts.values())
-    own = list(lacking(pairs, gate.policy))
+    own = list(coverage.lacking(pairs, gate.policy))
     yield from (
         (name, replace(finding, severity="warning") if cut_short else finding) for name, finding in own
     )
     if gate.base_policy and gate.base_policy != gate.policy:
-        for name, finding in lacking(pairs, gate.base_policy):
+        for name, finding in coverage.lacking(pairs, gate.base_policy):
             if (name, finding) not in own:
                 yield name, replace(finding, severity="regression", under="base_policy")
 
 
-def _wanted(experiments: list[ExperimentVerdict], baseline: Baseline, gate: Gate) -> Evidence | None:
+def _wanted(
+    experiments: list[ExperimentVerdict], baseline: Baseline, gate: Gate
+) -> BaseRunRequest | list[RerunRequest] | None:
     """The cheapest evidence first: re-runs of the candidate, then whatever needs the base commit."""
     if reruns := _reruns("candidate", experiments, gate):
         return reruns

@@ -66,13 +66,9 @@ def _usage_note(name: str, experiment: Experiment) -> tuple[str | None, bool]:
 
 
 def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
-    from agent_eval_action.comparison.statistics.permutation import (
-        Samples,  # NumPy loads only to compare
-        run_alone,
-        run_together,
-    )
+    from agent_eval_action.comparison.statistics import permutation
 
-    samples, offsets, all_samples = {}, {}, Samples(pair)
+    samples, offsets, all_samples = {}, {}, permutation.Samples(pair)
     for name, metric in metrics.items():
         if name not in pair.before.names:
             continue
@@ -96,9 +92,11 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
     primary = [name for name in gated if metrics[name].primary] or gated
     others = [name for name in gated if name not in primary]
     rising = {name for name in gated if metrics[name].better == "lower"}
-    results = run_alone({name: samples[name] for name in samples if name not in gated}, UNGATED_LEVEL)
+    results = permutation.run_alone(
+        {name: samples[name] for name in samples if name not in gated}, UNGATED_LEVEL
+    )
     for family, budget in ((primary, PRIMARY_BUDGET), (others, OTHERS_BUDGET)):
-        results |= run_together({name: samples[name] for name in sorted(family)}, rising, budget)
+        results |= permutation.run_together({name: samples[name] for name in sorted(family)}, rising, budget)
     for name, result in results.items():
         _record(metrics[name], result, offsets.get(name), pair.pass_fail(name))
 

@@ -48,9 +48,6 @@ class RerunRequest:
     budget: int  # for all the experiment's re-runs
 
 
-Evidence = BaseRunRequest | list[RerunRequest]
-
-
 @dataclass
 class ExperimentVerdict:
     """A script that ended before its first experiment has one too, under its path and with no cases."""
@@ -76,7 +73,7 @@ class Verdict:
     baseline: Baseline
     gate: Gate
     experiments: list[ExperimentVerdict]
-    wanted: Evidence | None = None  # what to buy next, if anything could still change the verdict
+    wanted: BaseRunRequest | list[RerunRequest] | None = None  # the evidence to buy next, if any
 
     @property
     def findings(self) -> list[Finding]:

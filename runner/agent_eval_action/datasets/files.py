@@ -10,11 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from agent_eval_action.datasets.case_ids import case_id
 from agent_eval_action.datasets.json_values import DECODER, TOO_DEEP, check_value, structure_or_text
 from agent_eval_action.datasets.rows import SPREADSHEET_SUFFIXES, SUFFIXES, FileRow, placed_rows
 from agent_eval_action.errors import UserError
-from agent_eval_action.model.runs import digest
+from agent_eval_action.model.runs import case_id, digest
 from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS
 from agent_eval_action.text import snake_case
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.github.payloads import Artifact, Commit, PullRequest
+from agent_eval_action.github.context import Artifact, Commit, PullRequest
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.model.run_file import MAX_FILE_BYTES, RUN_FILE, read_run
 from agent_eval_action.model.runs import Run

@@ -8,9 +8,8 @@ from functools import cached_property
 from github import GithubException, UnknownObjectException
 from github.IssueComment import IssueComment
 
-from agent_eval_action.github.context import Context, annotate, variable
+from agent_eval_action.github.context import Context, PullRequest, annotate, variable
 from agent_eval_action.github.keys import are_siblings
-from agent_eval_action.github.payloads import PullRequest
 from agent_eval_action.github.rest import Api, GitHubError
 
 PERMISSION = "pull-requests: write"

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from agent_eval_action.git import fetch_commit, git
-from agent_eval_action.github.context import Context, annotate, variable
-from agent_eval_action.github.payloads import CommitComparison
+from agent_eval_action.github.context import CommitComparison, Context, annotate, variable
 
 
 @dataclass(frozen=True)

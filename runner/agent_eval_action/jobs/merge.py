@@ -22,7 +22,10 @@ def merge(options: Options) -> Outcome:
     launcher = setup.launcher_for(options, policy)
     if missing := [script for script in shards.scripts if not launcher.path(script).exists()]:
         raise UserError(f"`merge` replays {missing[0]}, which is not here. Run it where the shards were run.")
-    scripts = {path: _to_replay(script) for path, script in shards.scripts.items()}
+    scripts = {
+        path: Script(path, script.runtime, duration_s=script.duration_s, warnings=script.warnings)
+        for path, script in shards.scripts.items()
+    }
     run = setup.withheld(replace(shards, id=uuid4().hex[:12], scripts=scripts, experiments={}), policy)
     return run_to_verdict(options, policy, launcher, run, setup.new_folder(options), shards)
 
@@ -43,21 +46,18 @@ def _join(shards: list[Run]) -> Run:
         raise UserError("These shards differ in code, dataset, trials, graders or count. Run them all again.")
 
     joined = replace(shards[0], shard=None, created_at=min(run.created_at for run in shards))
-    for shard in shards[1:]:
+    for shard in shards:
         joined.case_text &= shard.case_text
         joined.step_text &= shard.step_text
         for path, script in shard.scripts.items():
             own = joined.scripts[path]
             own.duration_s = max(own.duration_s, script.duration_s)
-            own.warnings += script.warnings + list(filter(None, [script.trouble]))
+            own.warnings = list(
+                dict.fromkeys(filter(None, [*own.warnings, *script.warnings, script.trouble]))
+            )
         for experiment in shard.experiments.values():
             if known := joined.at(experiment.script, experiment.position):
                 known.cases |= experiment.cases
             else:
                 joined.experiments[experiment.name] = experiment
     return joined
-
-
-def _to_replay(script: Script) -> Script:
-    warnings = script.warnings + list(filter(None, [script.trouble]))
-    return Script(script.path, script.runtime, duration_s=script.duration_s, warnings=warnings)

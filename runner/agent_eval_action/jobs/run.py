@@ -16,7 +16,7 @@ from agent_eval_action.jobs.gate import gate_for, own_approved
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
 from agent_eval_action.jobs.settle import settle
 from agent_eval_action.jobs.setup import Options, Outcome
-from agent_eval_action.log import log
+from agent_eval_action.jobs.stored import under_policy
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, read_run, write_run
@@ -27,6 +27,7 @@ from agent_eval_action.running.recorder import JobState
 from agent_eval_action.running.runner import BASE_JOURNAL, Runner
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.pricing import prices_for
+from agent_eval_action.text import log
 
 # What must be equal for stored trials to stand in for new ones, and how to say so.
 SAME_TO_RESUME = {
@@ -36,6 +37,7 @@ SAME_TO_RESUME = {
     "shard": "another shard",
     "graders": "other checks or judges",
     "case_text": "another `case_text` setting",
+    "step_text": "another `step_text` setting",
 }
 
 
@@ -46,7 +48,7 @@ def run(options: Options) -> Outcome:
     candidate = setup.new_run(options, policy, launcher, scripts)
     folder = _folder_to_resume(options, candidate) if options.resume else setup.new_folder(options)
     if options.resume and (folder / RUN_FILE).exists():
-        candidate = _to_resume(folder, candidate)
+        candidate = under_policy(_to_resume(folder, candidate), policy)
     outcome = run_to_verdict(options, policy, launcher, candidate, folder)
     local.remember(folder, candidate, outcome.summary)
     return outcome

@@ -14,7 +14,7 @@ from agent_eval_action.jobs.gate import gate_for
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.run_file import RUN_FILE, copy_run, run_file, write_run
+from agent_eval_action.model.run_file import RUN_FILE, run_file, write_run
 from agent_eval_action.model.runs import Run
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.rescoring import rescored
@@ -24,16 +24,12 @@ from agent_eval_action.scoring.pricing import prices_for
 def compare_stored(options: Options, *, score_again: bool = False) -> Outcome:
     policy, folder = setup.policy_for(options), setup.new_folder(options)
     budget, source, target = Budget(policy), run_file(Path(options.paths[0])), folder / RUN_FILE
+    named = options.baseline
     with warm_report(options) as report:
-        stored = load(options.paths[0])
-        find_baseline = _source(options, policy)
-        candidate = under_policy(stored, policy, budget if score_again else None)
+        find_baseline = (lambda _: named()) if callable(named) else stored_source(named, policy)
+        candidate = under_policy(load(options.paths[0]), policy, budget if score_again else None)
         if score_again or source.resolve() != target.resolve():
-            if candidate is stored and stored.origin == "agent":
-                copy_run(source, target)
-            else:
-                write_run(candidate, target)
-        del stored
+            write_run(candidate, target)
         verdict = stored_verdict(candidate, find_baseline, options, policy, budget)
         outcome = report_verdict(verdict, options, folder, budget, report)
     if score_again:
@@ -57,8 +53,3 @@ def stored_verdict(
     """The verdict on the evidence at hand. The command, the Python API and the notebooks all come here."""
     found, gate = gate_for(options, policy, candidate, find_baseline(candidate))
     return compare(candidate, comparable(found, candidate, policy, budget), gate)
-
-
-def _source(options: Options, policy: Policy) -> Source:
-    named = options.baseline
-    return (lambda _: named()) if callable(named) else stored_source(named, policy)

@@ -1,15 +1,18 @@
 """Compare runs from Python."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from agent_eval_action.baselines.comparable import comparable
 from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
 from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import stored_verdict, under_policy
 from agent_eval_action.kit import report
 from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, metrics_frame, open_run
+from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import Status, Summary, read_summary
@@ -57,6 +60,16 @@ def compare(
     verdict = stored_verdict(candidate, source, options, policy, budget)
     used = LoadedRun(before.label if before else "approved", kept) if (kept := verdict.baseline.run) else None
     return Comparison(replace(run, record=candidate), used, summarize(verdict, spent=budget.spent()))
+
+
+def side_by_side(runs: Sequence[LoadedRun], config: Reference | None) -> list[LoadedRun]:
+    """The runs under the policy, each priced and graded like the first, with the same text withheld."""
+    policy = load_policy(Path(config) if config else None)
+    first, budget = under_policy(runs[0].record, policy), Budget(policy)
+    others = (
+        comparable(Baseline("found", runs=(run.record,)), first, policy, budget).run for run in runs[1:]
+    )
+    return [replace(run, record=record) for run, record in zip(runs, (first, *others), strict=True) if record]
 
 
 def load_comparison(

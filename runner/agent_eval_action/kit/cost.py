@@ -117,7 +117,7 @@ def change(
     runs: Sequence[LoadedRun], experiment: str | None = None, *, config: Reference | None = None
 ) -> Section:
     """The difference between the first two runs, on the cases that they share."""
-    if len(runs) < 2:
+    if len(runs) < 2 or not runs[1].record.complete:
         return Section()
     blocks: list[Content] = []
     for one in compare(runs[0], runs[1], config=config).summary.experiments:

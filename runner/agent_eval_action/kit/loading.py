@@ -160,11 +160,12 @@ def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[L
     """Several runs, each with a label of its own."""
     if not references:
         raise UserError("`runs` is empty. List at least one output folder or run file.")
-    first = open_run(references[0])
-    runs = [first, *(open_run(reference, first.record) for reference in references[1:])]
+    runs: list[LoadedRun] = []
+    for reference in references:
+        run = open_run(reference, runs[0].record if runs else None)
+        runs.append(LoadedRun(run.label, run.record if brief else run.record.map_trials(Trial.loaded), brief))
     labels = [run.label for run in runs]
     for number, run in enumerate(runs, start=1):
-        run.brief, run.record = brief, run.record if brief else run.record.map_trials(Trial.loaded)
         if labels.count(run.label) > 1:
             run.label = f"{run.label} ({number})"
     return runs

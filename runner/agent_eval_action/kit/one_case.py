@@ -9,7 +9,7 @@ from markupsafe import Markup
 from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit import charts, markup
-from agent_eval_action.kit.api import compare
+from agent_eval_action.kit.api import compare, side_by_side
 from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import Section, badge, columns, left_out, note, quiet, quoted, tag
@@ -57,8 +57,11 @@ def find(
     config: Reference | None = None,
 ) -> list[CaseInRun]:
     """The case in each run that has it. With no id, the first run's worst case."""
+    runs = side_by_side(runs, config)
     if case is None:
-        summary = compare(runs[0], runs[1] if len(runs) > 1 else None, config=config).summary
+        summary = compare(
+            runs[0], next((r for r in runs[1:2] if r.record.complete), None), config=config
+        ).summary
         wanted = runs[0].experiment(experiment).name if experiment else None
         ranked = [one for one in summary.experiments if one.rows and wanted in (None, one.name)]
         if not ranked:

@@ -58,9 +58,10 @@ def bills(
 ) -> list[RunCost]:
     """The cost of each experiment of each run, or of the named one."""
     found = []
-    for run in runs:
+    for result in (compare(run, config=config) for run in runs):
+        run = result.run
         wanted = run.experiment(experiment).name if experiment else None
-        for summary in compare(run, config=config).summary.experiments:
+        for summary in result.summary.experiments:
             if summary.name in run.record.experiments and wanted in (None, summary.name):
                 alone = wanted or len(run.record.experiments) == 1
                 named = summary.name if len(runs) == 1 else f"{run.label}: {summary.name}"

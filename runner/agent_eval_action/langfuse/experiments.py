@@ -10,14 +10,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_eval_action.datasets.case_ids import stated_id
 from agent_eval_action.datasets.json_values import structure_or_text
 from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse import traces
 from agent_eval_action.langfuse.client import ApiRow, Client, NotFound
 from agent_eval_action.langfuse.traces import Trace, scores_of, sdk_of, trial_of
 from agent_eval_action.model import runs
-from agent_eval_action.model.runs import Case, Experiment, Run, Score, ScoreKind, Trial, as_text, digest
+from agent_eval_action.model.runs import (
+    Case,
+    Experiment,
+    Run,
+    Score,
+    ScoreKind,
+    Trial,
+    as_text,
+    digest,
+    stated_id,
+)
 from agent_eval_action.scoring.graders.agent_metrics import EXPECTATIONS
 from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.content import parsed

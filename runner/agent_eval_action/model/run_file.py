@@ -1,7 +1,6 @@
 """`run.jsonl`: a journal that is appended to as a run goes, and folded into a `Run` when read."""
 
 import os
-import shutil
 import sys
 import threading
 from collections import deque
@@ -185,20 +184,11 @@ def experiment_lines(experiment: Experiment) -> Iterator[AnyLine]:
 
 
 def write_run(run: Run, path: Path) -> None:
-    with _create(path) as file:
-        file.writelines(_encode(line) + b"\n" for line in lines_of(run))
-
-
-def copy_run(source: Path, path: Path) -> None:
-    with source.open("rb") as original, _create(path) as file:
-        shutil.copyfileobj(original, file)
-
-
-def _create(path: Path) -> BinaryIO:
     """An existing run file is never overwritten."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        return path.open("xb")
+        with path.open("xb") as file:
+            file.writelines(_encode(line) + b"\n" for line in lines_of(run))
     except FileExistsError:
         raise UserError(
             f"{path} already holds a run. Choose another --out, or use `agent-eval run --resume`."

@@ -283,3 +283,13 @@ class Run(Record):
             return namesake
         only_pair = len(self.experiments) == len(its_run.experiments) == 1
         return unclaimed[0] if only_pair else None
+
+
+def stated_id(metadata: object, item_id: object) -> str:
+    """`metadata.case_id`, or else the item's own id. Empty if it has neither."""
+    in_metadata = metadata.get("case_id") if isinstance(metadata, dict) else None
+    return as_text(in_metadata) or as_text(item_id)
+
+
+def case_id(metadata: object, item_id: object, case_input: object) -> str:
+    return stated_id(metadata, item_id) or digest(case_input)

@@ -25,7 +25,9 @@ class Budget:
         self._cap_usd = policy.max_spend_usd
         self._gap_s = 60 / policy.max_cases_per_minute if policy.max_cases_per_minute else 0.0
         self._next_start = 0.0
-        self._finished = self._model_calls = self._reused_calls = 0
+        self._model_calls = self._reused_calls = 0
+        self._dearest_trial: float | None = None
+        self._dearest_judging: float | None = None
         self._cost_unknown = False
         self._lock = threading.Lock()  # judges finish on other threads
 
@@ -39,26 +41,26 @@ class Budget:
         return Spent(calls, self._reused_calls, None if self._cost_unknown else self.known_usd)
 
     def charge_agent(self, trial: Trial) -> None:
-        self._charge([*trial.steps, *trial.judge_steps])
+        self._dearest_trial = max(self._dearest_trial or 0, self._charge([*trial.steps, *trial.judge_steps]))
         self._cost_unknown |= bool(trial.cost_note)
         if trial.cost_usd is None and not trial.crashed:
             self._lose_count(trial.cost_note or "no model call was recorded")
 
     def charge_judges(self, steps: Sequence[Step]) -> None:
+        if steps and not all(map(is_reused, steps)):  # a cached verdict says nothing of the next one's price
+            self._dearest_judging = max(self._dearest_judging or 0, sum(step.cost_usd or 0 for step in steps))
         self._charge(steps)
-        if unpriced := [step for step in steps if step.kind == "model" and step.cost_usd is None]:
-            self._lose_count(f"no price or no usage for the judge's `{unpriced[0].model}`")
 
-    def finish_trial(self) -> None:
-        """One more trial has been paid for in full, its judges included."""
-        with self._lock:
-            self._finished += 1
-
-    def must_wait(self, running: int) -> bool:
-        """Whether the trials under way may use up the cap. Until one has finished, any might."""
-        if not self._cap_usd or not running or self.exhausted:
+    def must_wait(self, running: int, judging: int) -> bool:
+        """Whether the trials and verdicts under way may use up the cap. Until one is paid for, any might."""
+        if not self._cap_usd or not (running or judging) or self.exhausted:
             return False
-        return not self._finished or self.known_usd * (1 + running / self._finished) >= self._cap_usd
+        trial, verdicts = self._dearest_trial, self._dearest_judging
+        if (running and trial is None) or (judging and verdicts is None):
+            return True
+        return (
+            self.known_usd + running * (trial or 0) + (running + judging) * (verdicts or 0) >= self._cap_usd
+        )
 
     def take_turn(self) -> float:
         """Seconds until the next case may start."""
@@ -67,15 +69,17 @@ class Budget:
         self._next_start = start + self._gap_s
         return start - now
 
-    def _charge(self, steps: Sequence[Step]) -> None:
+    def _charge(self, steps: Sequence[Step]) -> float:
+        usd = sum(step.cost_usd or 0.0 for step in steps)
         with self._lock:
-            self.known_usd += sum(step.cost_usd or 0.0 for step in steps)
+            self.known_usd += usd
             self._model_calls += sum(step.kind in MODEL_CALLS for step in steps)
             self._reused_calls += sum(map(is_reused, steps))
         if self._cap_usd and self.known_usd >= self._cap_usd:
-            self.exhausted = (
-                f"The spend cap of ${self._cap_usd:g} was reached. Raise it, or continue a run with --resume."
-            )
+            self.exhausted = f"The spend cap of ${self._cap_usd:g} was reached. Raise it, or `run --resume`."
+        if unpriced := [step for step in steps if step.usage and step.cost_usd is None]:
+            self._lose_count(f"no price for `{unpriced[0].model or unpriced[0].name}`")
+        return usd
 
     def _lose_count(self, cause: str) -> None:
         self._cost_unknown = True

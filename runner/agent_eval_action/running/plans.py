@@ -15,12 +15,11 @@ from msgspec.structs import replace
 
 from agent_eval_action.comparison.rules.suspects import Confirmation
 from agent_eval_action.comparison.verdict import RerunRequest
-from agent_eval_action.datasets.case_ids import case_id, stated_id
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Entry, ExperimentStarted, Item, Plan, Replay
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import Journal, experiment_lines
-from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, digest
+from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, case_id, digest, stated_id
 from agent_eval_action.scoring.graders.agent_metrics import validate_expectations
 
 MAX_CASE_BYTES = 20_000_000

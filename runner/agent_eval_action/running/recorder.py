@@ -125,8 +125,6 @@ class Recorder:
         state.budget.charge_agent(trial)
         if verdicts:
             self._when_judged(verdicts, slot.case, trial)
-        else:
-            state.budget.finish_trial()
         self.dataset_run_id = self.dataset_run_id or event.dataset_run_id
         self._show_progress(trial)
         self._running.pop(event.entry, None)
@@ -164,9 +162,9 @@ class Recorder:
         budget = self._state.budget
         self._judging = {future: case for future, case in self._judging.items() if not future.done()}
         unpaid = set(self._judging)
-        while unpaid and budget.must_wait(len(self._running) + len(unpaid)):
+        while unpaid and budget.must_wait(len(self._running), len(unpaid)):
             unpaid = wait(unpaid, return_when=FIRST_COMPLETED).not_done
-        if budget.must_wait(len(self._running)):
+        if budget.must_wait(len(self._running), 0):
             return
         if self.assignment.rerun:  # each re-run of a case depends on how its last one went
             if case_id in self._running.values():
@@ -198,7 +196,6 @@ class Recorder:
             GradesLine(self.assignment.experiment, case.id, trial.index, grades, self.assignment.rerun)
         )
         self._state.budget.charge_judges(grades.judge_steps)
-        self._state.budget.finish_trial()
         self._write_back(trial, grades)
 
     def _write_back(self, trial: Trial, graded: Trial | Grades) -> None:

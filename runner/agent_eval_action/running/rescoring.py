@@ -171,13 +171,12 @@ def _judge(
         trial, future = under_way.popleft()
         add_grades(trial, future.result())
         budget.charge_judges(future.result().judge_steps)
-        budget.finish_trial()
 
     # A judge that has nothing to answer needs no key.
     needed = {name: policy.judges[name] for _, _, names in questions for name in names}
     with closing(Judges(replace(policy, judges=needed), prices)) as judges:
         for case, trial, names in questions:
-            while len(under_way) >= MAX_UNDER_WAY or budget.must_wait(len(under_way)):
+            while len(under_way) >= MAX_UNDER_WAY or budget.must_wait(0, len(under_way)):
                 record_oldest()
             if budget.stopped:
                 break

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from agent_eval_action.comparison.verdict import RerunRequest
 from agent_eval_action.git import git, git_bytes, worktree
-from agent_eval_action.log import log
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import RUN_FILE, Journal, ScriptLine, read_header, read_run, write_run
 from agent_eval_action.model.runs import Git, Run, Script, digest
@@ -21,7 +20,7 @@ from agent_eval_action.running.launcher import AGENT, Launcher
 from agent_eval_action.running.plans import Measure, Rerun
 from agent_eval_action.running.recorder import JobState
 from agent_eval_action.running.script_pass import ScriptPass
-from agent_eval_action.text import count
+from agent_eval_action.text import count, log
 
 BASE_JOURNAL = "base-in-progress.jsonl"
 

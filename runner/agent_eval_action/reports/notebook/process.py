@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.home import PROJECT_VARIABLE
 from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE
 from agent_eval_action.model.summary import SUMMARY_FILE
 
@@ -88,7 +89,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=kernel_environment(os.environ),
+            env=kernel_environment(os.environ) | {PROJECT_VARIABLE: str(Path.cwd())},
         )
 
     def execute(self, target: Path, parameters: Mapping[str, object]) -> None:
