@@ -30,7 +30,7 @@ def commit_baseline(ref: str, runner: Runner) -> Baseline:
         if script.trouble:
             return Baseline("unavailable", f"`{script.path}` failed on the base commit. {script.trouble}")
     source = "a fresh run of the base commit" if commit.startswith(ref) else f"a fresh run of `{ref}`"
-    return Baseline("found", source, (run,), commit, exact=True, distance=0)
+    return Baseline("found", source, (run,), commit, exact=True, distance=0, fresh=True)
 
 
 def with_rerun_commit(baseline: Baseline, base_commit: str | None, runner: Runner) -> Baseline:
