@@ -1,5 +1,6 @@
 """The few things that we ask of git."""
 
+import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,12 @@ def git_bytes(*arguments: str) -> bytes | None:
 def git(*arguments: str) -> str | None:
     printed = git_bytes(*arguments)
     return None if printed is None else printed.decode(errors="replace").strip()
+
+
+def git_paths(*arguments: str) -> list[str] | None:
+    """What a command with `-z` lists."""
+    printed = git_bytes(*arguments)
+    return None if printed is None else os.fsdecode(printed).split("\0")[:-1]
 
 
 def find_commit(ref: str) -> str | None:

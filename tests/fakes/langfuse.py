@@ -86,6 +86,7 @@ class FakeLangfuse(FakeServer):
         self.scores = []  # the accepted ones, as sent
         self.run_items = []
         self.datasets = {}  # by name
+        self.prompts = {}  # the version that each name's label points to
         self.item_versions = {}  # by id, oldest first
         self._exports = []
         self._spans = []
@@ -147,8 +148,16 @@ class FakeLangfuse(FakeServer):
         if request.method == "GET" and path.startswith("v2/datasets/"):
             dataset = self.datasets.get(unquote(path.removeprefix("v2/datasets/")))
             return (200, dataset) if dataset else not_found("Dataset")
+        if request.method == "GET" and path.startswith("v2/prompts/"):
+            return self._prompt(unquote(path.removeprefix("v2/prompts/")))
         route = self.routes.get(f"{request.method} {path}")
         return route(request) if route else (404, {"message": "Not found"})
+
+    def _prompt(self, name):
+        if not (version := self.prompts.get(name)):
+            return not_found("Prompt")
+        fields = {"type": "text", "config": {}, "labels": ["production"], "tags": []}
+        return 200, {"name": name, "version": version, "prompt": f"text {version}", **fields}
 
     def _projects(self, request):
         organization = {"id": "test-org", "name": "Test"}

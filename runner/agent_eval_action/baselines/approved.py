@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from agent_eval_action.baselines.differences import prompts_of
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.model import runs
 from agent_eval_action.model.runs import UNDATED, Case, Experiment, Run, Score, Trial
@@ -43,6 +44,7 @@ class Approved(Versioned, forbid_unknown_fields=True):
     day: date = msgspec.field(default=UNDATED.date(), name="date")
     commit: str | None = None
     graders: str = ""
+    prompts: list[str] = []
 
 
 class GuideFile(msgspec.Struct):
@@ -81,6 +83,7 @@ def approved_text(run: Run) -> str:
         # With uncommitted changes, the commit is not the code that was approved.
         "commit": run.git and run.git.tree and run.git.commit,
         "graders": run.graders,
+        "prompts": sorted(prompts_of(run)),
     }
     return _block([*_stated(top), ("experiments", _block(experiments, depth=1))], depth=0) + "\n"
 
@@ -137,20 +140,24 @@ def parse_approved(text: bytes, path: Path, candidate: Run | None) -> Run:
     try:
         content = json.loads(text, object_pairs_hook=_unique)
         if isinstance(content, dict) and "cases" in content:
-            run = _from_guide(msgspec.convert(content, GuideFile, strict=False), candidate, path)
+            run, prompts = _from_guide(msgspec.convert(content, GuideFile, strict=False), candidate, path), []
         elif msgspec.convert(content, Versioned).format > APPROVED_FORMAT:
             raise UserError(
                 f"{path} has format {content['format']}, and this release reads up to {APPROVED_FORMAT}. "
                 "Upgrade agent-eval-action."
             )
         else:
-            run = _from_ours(msgspec.convert(content, Approved))
+            file = msgspec.convert(content, Approved)
+            run, prompts = _from_ours(file), file.prompts
         run.id, run.origin = f"approved-{runs.digest(content)}", "approved"
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(
             f"{path} is not an approved baseline ({error}). Mend it, or write it with `agent-eval approve`."
         ) from None
-    run.scripts = {own.script: runs.Script(own.script, finished=True) for own in run.experiments.values()}
+    run.scripts = {
+        own.script: runs.Script(own.script, finished=True, prompts=prompts)
+        for own in run.experiments.values()
+    }
     run.case_text = run.step_text = False
     return run
 

@@ -7,6 +7,7 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
+from agent_eval_action.baselines.differences import with_differences
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
@@ -19,8 +20,10 @@ MAX_POOLED = 5
 
 
 def alike(first: Run, second: Run) -> bool:
-    """Whether two runs differ only by chance: same code, cases, graders, models and prompt versions."""
+    """Whether two runs differ only by chance: same code, packages, cases, graders, models and prompts."""
     if not _code(first) or (_code(first), first.graders) != (_code(second), second.graders):
+        return False
+    if _installed_and_fetched(first) != _installed_and_fetched(second):
         return False
     twins = [(own, second.counterpart(own, first)) for own in first.experiments.values()]
     return len(first.experiments) == len(second.experiments) and all(
@@ -59,6 +62,10 @@ def _code(run: Run) -> str:
     return (run.git and run.git.tree) or run.code
 
 
+def _installed_and_fetched(run: Run) -> dict[str, object]:
+    return {path: (script.packages, script.prompts) for path, script in run.scripts.items()}
+
+
 def _fingerprint(experiment: Experiment) -> tuple[object, ...]:
     steps = (
         step
@@ -77,7 +84,9 @@ def _fingerprint(experiment: Experiment) -> tuple[object, ...]:
     )
 
 
-def comparable(baseline: Baseline, candidate: Run, policy: Policy, budget: Budget | None) -> Baseline:
+def comparable(
+    baseline: Baseline, candidate: Run, policy: Policy, budget: Budget | None, base_commit: str | None = None
+) -> Baseline:
     """The baseline as one run, priced and graded like the candidate, with the same text withheld.
 
     With no budget, no judge is asked, and the scores of changed judges are left out.
@@ -92,7 +101,8 @@ def comparable(baseline: Baseline, candidate: Run, policy: Policy, budget: Budge
             run = rescored(run, policy, prices, budget, candidate)
         except OverBudget as error:
             return Baseline("unavailable", str(error))
-    return dataclasses.replace(baseline, runs=(Privacy(candidate).run(run),))
+    baseline = dataclasses.replace(baseline, runs=(Privacy(candidate).run(run),))
+    return with_differences(baseline, candidate, base_commit)
 
 
 def matched(run: Run, candidate: Run) -> Run:

@@ -67,6 +67,6 @@ def stored_baseline(runs: dict[str, Run]) -> Baseline:
         if run is not first and not alike(first, run):
             raise UserError(
                 f"The baselines {first_name} and {name} cannot be pooled: their git tree, dataset, "
-                "graders, models or prompt versions differ. Give only one."
+                "packages, graders, models or prompt versions differ. Give only one."
             )
     return Baseline("found", f"`{first_name}`", tuple(runs.values()))

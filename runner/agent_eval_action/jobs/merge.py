@@ -10,7 +10,7 @@ from agent_eval_action.jobs import setup
 from agent_eval_action.jobs.run import run_to_verdict
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.run_file import read_run
-from agent_eval_action.model.runs import Run, Script
+from agent_eval_action.model.runs import Run
 
 
 def merge(options: Options) -> Outcome:
@@ -23,7 +23,7 @@ def merge(options: Options) -> Outcome:
     if missing := [script for script in shards.scripts if not launcher.path(script).exists()]:
         raise UserError(f"`merge` replays {missing[0]}, which is not here. Run it where the shards were run.")
     scripts = {
-        path: Script(path, script.runtime, duration_s=script.duration_s, warnings=script.warnings)
+        path: replace(script, finished=False, stopped=None, failure=None, regression=None)
         for path, script in shards.scripts.items()
     }
     run = setup.withheld(replace(shards, id=uuid4().hex[:12], scripts=scripts, experiments={}), policy)
@@ -52,6 +52,7 @@ def _join(shards: list[Run]) -> Run:
         for path, script in shard.scripts.items():
             own = joined.scripts[path]
             own.duration_s = max(own.duration_s, script.duration_s)
+            own.prompts = sorted({*own.prompts, *script.prompts})
             own.warnings = list(
                 dict.fromkeys(filter(None, [*own.warnings, *script.warnings, script.trouble]))
             )

@@ -28,7 +28,7 @@ def settle(runner: Runner, found: Baseline, gate: Gate) -> Verdict:
 
 
 def _prepared(found: Baseline, gate: Gate, runner: Runner) -> Baseline:
-    baseline = comparable(found, runner.candidate, gate.policy, runner.state.budget)
+    baseline = comparable(found, runner.candidate, gate.policy, runner.state.budget, gate.base_commit)
     return with_rerun_commit(baseline, gate.base_commit, runner)
 
 

@@ -22,6 +22,7 @@ from agent_eval_action.model.policy import POLICY_FILE, Policy, load_policy
 from agent_eval_action.model.privacy import Privacy, Secrets
 from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary
+from agent_eval_action.running.dependencies import dependency_files
 from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.launcher import AGENT, Launcher, find_python
 from agent_eval_action.running.rescoring import graders_digest
@@ -160,6 +161,7 @@ def new_run(options: Options, policy: Policy, launcher: Launcher, scripts: list[
         git=checkout,
         code=code,
         graders=graders_digest(policy),
+        dependency_files=dependency_files(),
         metadata=secrets_for(options).scrub(options.metadata),
         dataset=Dataset(policy.dataset, version) if policy.dataset else None,
         prices=policy.prices,

@@ -52,4 +52,4 @@ def stored_verdict(
 ) -> Verdict:
     """The verdict on the evidence at hand. The command, the Python API and the notebooks all come here."""
     found, gate = gate_for(options, policy, candidate, find_baseline(candidate))
-    return compare(candidate, comparable(found, candidate, policy, budget), gate)
+    return compare(candidate, comparable(found, candidate, policy, budget, gate.base_commit), gate)

@@ -21,7 +21,7 @@ class Baseline:
     rerun_commit: str | None = None  # the commit to run for more trials of this side, if there is one
     # What a re-run of this side would not reproduce, in words for the reader:
     changed_dependencies: tuple[str, ...] = ()  # packages, and the files that pin them
-    changed_prompts: tuple[str, ...] = ()  # versions of prompts that are kept outside the repository
+    changed_prompts: tuple[str, ...] = ()  # versions of prompts, and models, set outside the repository
 
     @property
     def run(self) -> Run | None:

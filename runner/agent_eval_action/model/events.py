@@ -94,6 +94,19 @@ class Environment(HarnessEvent, tag="environment"):
     sdk: str = ""
 
 
+class ImportPaths(HarnessEvent, tag="import_paths"):
+    """The folders in which the script finds installed packages, in order. Sent once it has loaded."""
+
+    folders: list[str]
+
+
+class PromptFetched(HarnessEvent, tag="prompt"):
+    """Sent once for each version of a prompt that the script gets from Langfuse."""
+
+    name: str
+    version: int | None = None  # None where the script's fallback stood in
+
+
 class ExperimentStarted(HarnessEvent, tag="experiment"):
     """Reply: a `Plan`."""
 
@@ -188,6 +201,8 @@ class ScriptFinished(HarnessEvent, tag="script_finished"):
 
 AnyEvent = (
     Environment
+    | ImportPaths
+    | PromptFetched
     | ExperimentStarted
     | Ready
     | Started

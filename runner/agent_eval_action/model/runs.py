@@ -207,6 +207,8 @@ class Script(Record):
     failure: Failure | None = None
     regression: Regression | None = None
     warnings: list[str] = []
+    packages: dict[str, str] = {}  # the versions that were installed, by name
+    prompts: list[str] = []  # those fetched from Langfuse, as "name@version"
 
     @property
     def trouble(self) -> str | None:
@@ -228,6 +230,7 @@ class Run(Record):
     git: Git | None = None
     code: str = ""  # digest of the commit, uncommitted changes and the scripts
     graders: str = ""  # digest of the policy's checks and judges
+    dependency_files: dict[str, str] | None = None  # digests of manifests and lock files, by path
     metadata: dict[str, str] = {}
     dataset: Dataset | None = None  # the one handed to the scripts as `context.data`
     prices: dict[str, dict[str, float]] = {}  # the policy's

@@ -15,6 +15,7 @@ from agent_eval_action.git import git, git_bytes, worktree
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import RUN_FILE, Journal, ScriptLine, read_header, read_run, write_run
 from agent_eval_action.model.runs import Git, Run, Script, digest
+from agent_eval_action.running.dependencies import dependency_files_at
 from agent_eval_action.running.discovery import SUFFIXES
 from agent_eval_action.running.launcher import AGENT, Launcher
 from agent_eval_action.running.plans import Measure, Rerun
@@ -62,6 +63,7 @@ class Runner:
                     created_at=datetime.now(UTC),
                     git=checkout,
                     code=code_digest(base, scripts, checkout),
+                    dependency_files=dependency_files_at(commit),
                     metadata=self.state.secrets.scrub(base.job.metadata),
                     scripts={script: Script(script) for script in scripts},
                     experiments={},
@@ -108,6 +110,8 @@ class Runner:
                     "project's environment, or name its interpreter with --python."
                 )
             script.warnings = list(dict.fromkeys(earlier.warnings + script.warnings))
+            script.prompts = sorted({*earlier.prompts, *script.prompts})
+            script.packages = earlier.packages or script.packages
             planner.journal.append(ScriptLine(script))
 
     @contextmanager

@@ -11,6 +11,7 @@ from agent_eval_action.model.run_file import ExperimentLine, GradesLine, Journal
 from agent_eval_action.model.runs import Experiment, Failure, Grades, Script
 from agent_eval_action.running.budget import CANCELLED
 from agent_eval_action.running.child import Child
+from agent_eval_action.running.dependencies import installed_packages
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.plans import OtherRun, Planner
 from agent_eval_action.running.recorder import JobState, Recorder
@@ -111,6 +112,10 @@ class ScriptPass:
             case events.Environment():
                 self._state.secrets.add(event.variables)
                 self._script.sdk = event.sdk or self._script.sdk
+            case events.ImportPaths():
+                self._script.packages = installed_packages(event.folders)
+            case events.PromptFetched():
+                self._script.prompts.append(f"{event.name}@{event.version or 'fallback'}")
             case events.ExperimentStarted():
                 self._start_experiment(event, child)
             case events.ExperimentFinished():

@@ -1,4 +1,5 @@
 // Gives every client and span processor, the script's own too, our delivery and offline mode.
+import { send } from "./channel.mjs";
 import { drain, serverFor } from "./delivery.mjs";
 import { masks, maskText } from "./masks.mjs";
 import * as adapter from "./sdk_adapter.mjs";
@@ -94,7 +95,20 @@ async function getDataset(name, options) {
   return dataset;
 }
 
+const sdkGetPrompt = client.PromptManager.prototype.get;
+const prompts = new Set();
+
+async function getPrompt(...parameters) {
+  const prompt = await sdkGetPrompt.apply(this, parameters);
+  const version = prompt.isFallback ? null : prompt.version;
+  const key = `${prompt.name}@${version}`;
+  if (!prompts.has(key)) send({ type: "prompt", name: prompt.name, version });
+  prompts.add(key);
+  return prompt;
+}
+
 export function installClients() {
+  client.PromptManager.prototype.get = getPrompt;
   adapter.replaceExports("@langfuse/client", { LangfuseClient });
   adapter.replaceExports("@langfuse/otel", { LangfuseSpanProcessor });
   client.DatasetManager.prototype.get = getDataset;

@@ -1,9 +1,10 @@
 // Loads the script and calls its `experiment(context)`.
 import { realpathSync } from "node:fs";
+import { createRequire } from "node:module";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 
-import { exit, job, onClose, sendEnvironment } from "./channel.mjs";
+import { exit, job, onClose, send, sendEnvironment } from "./channel.mjs";
 import { fileItemIds, flush, installClients, LangfuseClient, serverOf } from "./clients.mjs";
 import { installExperiments } from "./experiment.mjs";
 import { finish, noteError } from "./outcome.mjs";
@@ -73,6 +74,7 @@ async function callScript() {
   redirectImports({ pinned: files, sdkFile: files["@langfuse/client"], relocate });
   const experiment = entryPoint(await import(pathToFileURL(job.script)));
   sendEnvironment();
+  send({ type: "import_paths", folders: createRequire(job.script).resolve.paths("any") });
   // Only now: the script may have loaded a .env file, or started OpenTelemetry with a mask.
   startTracing();
   const langfuse = new LangfuseClient();

@@ -34,6 +34,7 @@ def install(session: Session) -> None:
     _wrap("run_experiment", _run_experiment, session)
     _wrap("create_score", _create_score, session)
     _wrap("get_dataset", _get_dataset, session)
+    _wrap("get_prompt", _get_prompt, session)
     _wrap("auth_check", lambda session, sdk, client: not is_offline(client) and sdk(client), session)
 
 
@@ -179,6 +180,15 @@ def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any
     of_a_trial = recording or (current.role == "sdk" and trace_id)
     if not is_offline(client) and (of_a_trial or not session.partial):
         sdk(client, **arguments)
+
+
+def _get_prompt(session: Session, sdk: Any, client: Langfuse, *arguments: Any, **options: Any) -> Any:
+    prompt = sdk(client, *arguments, **options)
+    version = None if prompt.is_fallback else prompt.version
+    if (prompt.name, version) not in session.prompts:
+        session.prompts.add((prompt.name, version))
+        session.channel.send("prompt", name=prompt.name, version=version)
+    return prompt
 
 
 def _get_dataset(session: Session, sdk: Any, client: Langfuse, name: str, **options: Any) -> Any:

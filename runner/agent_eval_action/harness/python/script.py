@@ -63,6 +63,7 @@ def _call(session: Session) -> None:
         relocate(*map(Path, job["relocate"]))
     experiment = _entry_point(_load(path), path)
     session.channel.send_environment(sdk=sdk_adapter.VERSION)
+    session.channel.send("import_paths", folders=[str(Path(entry).absolute()) for entry in sys.path])
     client = get_client()  # only now: the script's own client, with its masks, must be the first
     sdk_adapter.check_client(client)
     clients.project_url(client)  # wrong keys stop the run here, before any agent call

@@ -19,6 +19,7 @@ class Session:
         self.runner: Any = None  # the `ExperimentRunner` that is under way
         self.collector = SpanCollector()
         self.datasets: dict[str, dict[str, Any]] = {}  # those fetched from Langfuse, by id
+        self.prompts: set[tuple[str, int | None]] = set()  # the versions fetched from Langfuse
         self.results: list[Any] = []  # what each `run_experiment` returned
         self.partial = False  # the script sees only some items, so its own scores stay off Langfuse
         self.sources = ""  # digest of the project's modules

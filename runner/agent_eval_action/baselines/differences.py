@@ -1,0 +1,100 @@
+"""What differs between a baseline and the candidate that running the baseline's code would not bring back."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.runs import Run, Trial
+from agent_eval_action.running.dependencies import NODE_FILES, PYTHON_FILES, dependency_files_at
+from agent_eval_action.running.launcher import AGENT
+from agent_eval_action.text import count, listed
+
+MAX_PACKAGES = 6
+
+
+def with_differences(baseline: Baseline, candidate: Run, base_commit: str | None = None) -> Baseline:
+    if not (run := baseline.run):
+        return baseline
+    packages = [] if baseline.fresh else _packages(run, candidate)
+    prompts = [] if baseline.fresh else _prompts(run, candidate)
+    if len(packages) > MAX_PACKAGES + 1:
+        packages[MAX_PACKAGES:] = [count(len(packages) - MAX_PACKAGES, "other package")]
+    return replace(
+        baseline,
+        changed_dependencies=(*packages, *_files(run, candidate, base_commit)),
+        changed_prompts=(*prompts, *_models(run, candidate)),
+    )
+
+
+def _packages(run: Run, candidate: Run) -> list[str]:
+    """A package that is only new is left out: the baseline's code did without it."""
+    changes = {}
+    for path, script in candidate.scripts.items():
+        earlier = run.scripts.get(path)
+        for name, version in earlier.packages.items() if earlier and script.packages else ():
+            if (now := script.packages.get(name, "not installed")) != version:
+                changes[name] = (name not in script.packages, f"`{name}` {version} → {now}")
+    return [words for _, words in sorted(changes.values())]
+
+
+def _files(run: Run, candidate: Run, base_commit: str | None) -> list[str]:
+    """On a pull request, those that it touched itself, however old the baseline is."""
+    before = dependency_files_at(base_commit) if base_commit else None
+    before = _dependency_files(run) if before is None else before
+    if before is None or (after := _dependency_files(candidate)) is None:
+        return []
+    runtimes = {script.runtime for script in candidate.scripts.values()}
+    may_be_node = "node" in runtimes or AGENT in candidate.scripts  # a command is in any language
+    return [
+        f"`{path}`"
+        for path in sorted(before | after)
+        if before.get(path) != after.get(path)
+        if ("python" in runtimes and PYTHON_FILES.search(path)) or (may_be_node and NODE_FILES.search(path))
+    ]
+
+
+def _dependency_files(run: Run) -> dict[str, str] | None:
+    if run.dependency_files is not None or not run.git:
+        return run.dependency_files
+    return dependency_files_at(run.git.commit)
+
+
+def prompts_of(run: Run) -> set[str]:
+    """Each managed prompt that the run fetched or linked to a step, as "name@version"."""
+    if fetched := {prompt for script in run.scripts.values() for prompt in script.prompts}:
+        return fetched
+    trials = (t for one in run.experiments.values() for case in one.cases.values() for t in case.trials)
+    return {step.prompt for trial in trials for step in trial.steps if step.prompt}
+
+
+def _prompts(run: Run, candidate: Run) -> Iterator[str]:
+    before = _versions(prompts_of(run))
+    after = _versions(prompts_of(candidate)) if before else {}
+    for name in sorted(before.keys() & after.keys()):
+        if before[name] != after[name]:
+            yield f"prompt `{name}` version {', '.join(before[name])} → {', '.join(after[name])}"
+
+
+def _versions(prompts: Iterable[str]) -> dict[str, list[str]]:
+    versions: dict[str, list[str]] = {}
+    for prompt in sorted(prompts):
+        name, _, version = prompt.rpartition("@")
+        versions.setdefault(name, []).append(version)
+    return versions
+
+
+def _models(run: Run, candidate: Run) -> Iterator[str]:
+    """Where the baseline's own code, run again, called a model that it did not call then."""
+    then, now = set(), set()
+    for experiment in candidate.experiments.values():
+        if stored := run.counterpart(experiment, candidate):
+            for key, case in experiment.cases.items():
+                if case.base_reruns and key in stored.cases:
+                    then |= _models_of(stored.cases[key].trials)
+                    now |= _models_of(case.base_reruns)
+    if then and now - then:
+        yield f"model {listed(sorted(then - now or then))} → {listed(sorted(now - then))}"
+
+
+def _models_of(trials: list[Trial]) -> set[str]:
+    return {step.model for trial in trials for step in trial.steps if step.model}
