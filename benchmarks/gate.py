@@ -1,6 +1,6 @@
 """How often the gate blocks simulated pull requests: `python benchmarks/gate.py [--pull-requests N]`.
 
-Only the agent is simulated. Each verdict comes from the product's `compare` and `Confirmation`.
+Only the agent is simulated. Each verdict comes from the product's `compare`, which also asks for the re-runs.
 Exits with 1 if a target is missed.
 """
 
@@ -14,7 +14,6 @@ from zlib import crc32
 import numpy as np
 
 from agent_eval_action.comparison.compare import compare
-from agent_eval_action.comparison.rules.suspects import Confirmation
 from agent_eval_action.comparison.verdict import Gate, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy
@@ -42,6 +41,8 @@ class Scenario:
     diffuse: float = 0.0  # the mean pass rate lost evenly
     cost: float = 1.0
     metrics: int = 1
+    flipped: float = 0.0  # one case passed this often on the base, has flipped, and now never passes
+    detect: float | None = None  # with a budget of 1,000 calls
 
 
 @dataclass
@@ -97,93 +98,93 @@ def agents(scenario: Scenario, random: np.random.Generator) -> tuple[Agent, Agen
 
 
 def verdict_of(candidate: Run, baseline: Run, policy: Policy) -> Verdict:
-    return compare(candidate, Baseline("found", runs=(baseline,)), Gate(policy))
+    return compare(candidate, Baseline("found", runs=(baseline,), rerun_commit="base"), Gate(policy))
 
 
-def pull_request(scenario: Scenario, random: np.random.Generator) -> tuple[bool, int]:
-    """Whether the gate blocks, and the agent calls that it took."""
-    base, candidate = agents(scenario, random)
-    baseline, run = base.run(scenario.stored), candidate.run(scenario.trials)
-    policy = ONE_METRIC if scenario.metrics == 1 else TWELVE_METRICS
-    experiment = run.experiments["suite"]
+def settled(run: Run, baseline: Run, policy: Policy, agents: dict[str, Agent]) -> Verdict:
+    """Buy what the verdict asks for, in rounds, as the harness does."""
     while (verdict := verdict_of(run, baseline, policy)).wanted:
         [request] = verdict.wanted
-        confirmation = Confirmation(experiment, request.flips, request.budget)
-        side, wanted = request.side, confirmation.wanted(request.side)
-        for turn in range(max(wanted.values())):  # in rounds, as the harness does
-            for key, most in wanted.items():
-                if turn < most and confirmation.needs(side, key):
-                    experiment.cases[key].trials_of(side).append(
-                        (base if side == "base" else candidate).answer(int(key))
-                    )
+        needs = request.pace()
+        for turn in range(max(request.cases.values())):
+            for key in [key for key, most in request.cases.items() if turn < most and needs(key)]:
+                trial = agents[request.side].answer(int(key))
+                trial.whole_suite = not request.flips
+                request.experiment.cases[key].trials_of(request.side).append(trial)
+    return verdict
+
+
+def pull_request(scenario: Scenario, random: np.random.Generator) -> tuple[bool, bool, int]:
+    """Whether the gate blocks, whether it leaves a doubt, and the agent calls that it took."""
+    base, candidate = agents(scenario, random)
+    baseline, run = base.run(scenario.stored), candidate.run(scenario.trials)
+    if scenario.flipped:
+        base.rates[0], candidate.rates[0] = scenario.flipped, 0
+        for side, passed in ((baseline, True), (run, False)):
+            side.experiments["suite"].cases["0"].trials[0].scores[0].value = passed
+    policy = ONE_METRIC if scenario.metrics == 1 else TWELVE_METRICS
+    if scenario.detect:
+        policy = Policy(
+            metrics={"success": MetricRule("higher", detect=scenario.detect)}, confirm_budget=1000
+        )
+    verdict = settled(run, baseline, policy, {"base": base, "candidate": candidate})
     if verdict.status == "error":
         raise RuntimeError(verdict.findings)
-    return verdict.status == "regression", sum(len(case.all_trials) for case in experiment.cases.values())
+    calls = sum(len(case.all_trials) for case in run.experiments["suite"].cases.values())
+    return verdict.status == "regression", not verdict.settled, calls
 
 
 def seeded(scenario: Scenario) -> np.random.Generator:
     return np.random.default_rng(crc32(repr(scenario).encode()))
 
 
-def simulate(scenario: Scenario, pull_requests: int) -> tuple[float, float]:
-    """The share blocked, and the mean number of agent calls."""
+def simulate(scenario: Scenario, pull_requests: int) -> tuple[float, float, float]:
+    """The share blocked, the share not settled, and the mean number of agent calls."""
     random = seeded(scenario)
-    blocked, calls = np.mean([pull_request(scenario, random) for _ in range(pull_requests)], axis=0)
-    return float(blocked), float(calls)
-
-
-def uniform_calls(scenario: Scenario, power: float, pull_requests: int) -> float:
-    """The candidate calls at which plain repeats reach `power`, between whole numbers of trials.
-
-    They get the whole 5% for the test of the mean, and as many stored trials as their own for free.
-    """
-    random, reached = seeded(scenario), 0.0
-    for trials in range(1, 20):
-        blocked = 0
-        for _ in range(pull_requests):
-            base, candidate = agents(scenario, random)
-            [summary] = verdict_of(candidate.run(trials), base.run(trials), ONE_METRIC).experiments
-            blocked += summary.metrics["success"].p_value <= 0.05
-        if (now := blocked / pull_requests) >= power:
-            return scenario.cases * (trials - (now - power) / (now - reached))
-        reached = now
-    raise RuntimeError("plain repeats never reached that power")
+    blocked, doubted, calls = np.mean([pull_request(scenario, random) for _ in range(pull_requests)], axis=0)
+    return float(blocked), float(doubted), float(calls)
 
 
 def targets(pull_requests: int) -> Iterator[tuple[str, str, str, bool]]:
     """What is measured, its target, the figure, and whether it is met."""
-    for cases, stored, trials in ((20, 1, 1), (50, 1, 1), (50, 5, 1), (20, 3, 3), (200, 1, 1)):
-        blocked, _ = simulate(Scenario("flaky", cases, stored, trials, metrics=12), pull_requests)
-        name = f"False blocks, 12 metrics, {cases} flaky cases, {stored} stored and {trials} new trials"
-        yield name, "≤ 5%", f"{blocked:.1%}", blocked <= 0.05
-    for broken in (1, 2):
-        blocked, calls = simulate(Scenario("deterministic", 20, broken=broken / 20), pull_requests)
-        name = f"{broken} of 20 deterministic cases broken"
-        yield name, "100%", f"{blocked:.1%}, with {calls - 20:.0f} re-runs", blocked == 1
-    blocked, _ = simulate(Scenario("steady", 50, broken=0.1), pull_requests)
-    yield "10-point break, 50 steady cases", "≥ 98%", f"{blocked:.1%}", blocked >= 0.98
-    flaky_break = Scenario("flaky", 50, broken=0.1)
-    blocked, calls = simulate(flaky_break, pull_requests)
-    yield "10-point break, 50 flaky cases", "≥ 80%", f"{blocked:.1%}", blocked >= 0.8
-    uniform = uniform_calls(flaky_break, blocked, pull_requests)
-    figure = f"{calls / uniform:.0%} ({calls:.0f} against {uniform:.0f})"
-    yield "Its agent calls, against plain repeats of equal power", "< 50%", figure, calls < uniform / 2
-    blocked, _ = simulate(Scenario("flaky", 200, 5, diffuse=0.1), pull_requests)
-    yield "10-point even drop, 200 flaky cases, 5 stored", "≥ 85%", f"{blocked:.1%}", blocked >= 0.85
-    blocked, _ = simulate(Scenario("flaky", 50, cost=1.5, metrics=12), pull_requests)
-    yield "Cost up 50%, 50 cases, 12 metrics", "≥ 80%", f"{blocked:.1%}", blocked >= 0.8
-    for stored, most in ((1, 1.5), (5, 1.05)):
-        _, calls = simulate(Scenario("flaky", 200, stored), pull_requests)
-        name = f"Calls per case, unchanged agent, 200 flaky cases, {stored} stored"
-        yield name, f"≤ {most}", f"{calls / 200:.2f}", calls / 200 <= most
-    blocked, _ = simulate(Scenario("flaky", 50, diffuse=0.1), pull_requests)
-    yield "10-point even drop, 50 flaky cases, 1 stored", "none", f"{blocked:.1%}", True
+    unchanged = {
+        "50 flaky cases, 12 metrics": Scenario("flaky", 50, metrics=12),
+        "50 steady cases, 12 metrics": Scenario("steady", 50, metrics=12),
+        "20 flaky cases, 12 metrics, 3 trials a side": Scenario("flaky", 20, 3, 3, metrics=12),
+        "50 flaky cases, 12 metrics, 5 stored runs": Scenario("flaky", 50, 5, metrics=12),
+        "50 flaky cases, one metric": Scenario("flaky", 50),
+        "50 flaky cases, `detect = 0.1`, budget 1,000": Scenario("flaky", 50, detect=0.1),
+    }
+    for name, scenario in unchanged.items():
+        blocked, doubted, calls = simulate(scenario, pull_requests)
+        met = blocked <= 0.05 and doubted <= 0.1 and (calls <= 280 or not scenario.detect)
+        target = "≤ 5% blocked, ≤ 10% not settled" + ", ≤ 280 calls" * bool(scenario.detect)
+        yield f"Unchanged, {name}", target, f"{blocked:.1%}, {doubted:.1%}, {calls:.0f} calls", met
+    harmed = {
+        "1 of 20 deterministic cases broken": (Scenario("deterministic", 20, broken=0.05), 1),
+        "One case of 50 flaky ones flips from 90% to never": (Scenario("flaky", 50, flipped=0.9), 0.95),
+        "10-point break, 50 steady cases": (Scenario("steady", 50, broken=0.1), 0.98),
+        "10-point break, 50 flaky cases": (Scenario("flaky", 50, broken=0.1), 0.92),
+        "10-point even drop, 50 steady cases": (Scenario("steady", 50, diffuse=0.1), 0.75),
+        "10-point even drop, 50 flaky cases": (Scenario("flaky", 50, diffuse=0.1), 0.45),
+        "The same with `detect = 0.1`, budget 1,000": (Scenario("flaky", 50, diffuse=0.1, detect=0.1), 0.85),
+        "10-point even drop, 200 flaky cases, 5 stored runs": (Scenario("flaky", 200, 5, diffuse=0.1), 0.85),
+        "Cost up 50%, 50 flaky cases, 12 metrics": (Scenario("flaky", 50, cost=1.5, metrics=12), 0.8),
+    }
+    for name, (scenario, least) in harmed.items():
+        blocked, doubted, calls = simulate(scenario, pull_requests)
+        yield (
+            name,
+            f"≥ {least:.0%} blocked",
+            f"{blocked:.1%}, {doubted:.1%}, {calls:.0f} calls",
+            blocked >= least,
+        )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pull-requests", type=int, default=1000, help="simulated for each row")
-    print("| Scenario | Target | Measured |\n|---|---|---|")
+    print("| Scenario | Target | Blocked, not settled, mean calls |\n|---|---|---|")
     missed = False
     for name, target, figure, met in targets(parser.parse_args().pull_requests):
         print(f"| {name} | {target} | {figure}{'' if met else ' MISSED'} |", flush=True)

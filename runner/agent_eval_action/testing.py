@@ -1,5 +1,6 @@
 """Run an experiment from Python, and assert on its verdict and metrics."""
 
+import warnings
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -23,6 +24,10 @@ class Result:
     def status(self) -> Status:
         return self.summary.status
 
+    @property
+    def settled(self) -> bool:
+        return self.summary.settled
+
     def metric(self, name: str, experiment: str | None = None) -> Metric:
         """One metric. Name the experiment where the run has several."""
         experiments = {one.name: one for one in self.summary.experiments}
@@ -41,6 +46,8 @@ class Result:
         __tracebackhide__ = True
         if self.status != "passed":
             raise AssertionError(str(self))
+        if not self.settled:
+            warnings.warn(str(self), stacklevel=2)
 
     def assert_metric(
         self,
@@ -68,7 +75,7 @@ class Result:
         return f"{render_terminal(self.summary).rstrip()}\n\nFiles: {self.folder}"
 
     def __repr__(self) -> str:
-        return f"<Result {self.status}: {self.folder}>"
+        return f"<Result {self.summary.heading}: {self.folder}>"
 
 
 def evaluate(

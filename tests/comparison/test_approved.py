@@ -61,7 +61,7 @@ def test_a_run_never_differs_from_its_own_approval(values):
 
 def test_one_approved_trial_cannot_convict_a_case_and_five_can():
     run = scored([0] + [1] * 19)
-    cases_of(run)["c0"].candidate_reruns = [trial({"accuracy": 0})] * 4
+    cases_of(run)["c0"].candidate_reruns = [trial({"accuracy": 0})] * 6
     experiment = judged(run, approve(scored([1] * 20)), GATED)
     assert (experiment.status, experiment.suspects[0].outcome) == ("passed", "inconclusive")
     assert "deterministic = true" in experiment.warnings[0]

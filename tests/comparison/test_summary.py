@@ -51,7 +51,7 @@ def test_a_score_with_no_direction_shows_no_delta_after_a_crash():
 def test_crashes_cannot_lift_a_mean_over_its_floor():
     experiment = judged(scored(["crash"] * 3 + [1] * 7), None, TOLERANT + "[metrics.accuracy]\nmin=0.9")
     assert experiment.reasons == [
-        "With crashed cases at their worst, `accuracy` is 0.70, below the floor of 0.90."
+        "With crashed and unscored cases at their worst, `accuracy` is 0.70, below the floor of 0.90."
     ]
 
 
@@ -64,12 +64,13 @@ def test_crashes_leave_cost_and_baseline_crashes_leave_the_pairs():
     assert (cost.value, cost.paired, cost.delta, experiment.total_cost_usd) == (3, 1, 1, 6.5)
 
 
-def test_a_failed_evaluator_is_an_error_and_never_a_zero():
+def test_a_failed_evaluator_is_an_error_and_never_raises_a_score():
     run = scored([1, 1])
     cases_of(run)["c1"].trials[0] = trial()
     cases_of(run)["c1"].trials[0].failures.append(Failure("evaluator", "KeyError", "x", "exact"))
     experiment = judged(run, scored([1, 1]), GATED)
-    assert (experiment.status, experiment.metrics["accuracy"].delta) == ("error", 0)
+    metric = experiment.metrics["accuracy"]
+    assert (experiment.status, metric.value, metric.scored, metric.delta) == ("error", 1, 1, -0.5)
     assert (experiment.crashes[0].where, experiment.crashes[0].cases) == ("evaluator `exact`", ["c1"])
 
 
@@ -125,7 +126,7 @@ def test_a_script_with_no_experiment(fields, status):
     run = make_run({})
     run.experiments, run.scripts = {}, {"eval.py": Script("eval.py", **fields)}
     experiment = judged(run)
-    assert (experiment.name, experiment.status, bool(experiment.warnings)) == (
+    assert (experiment.name, experiment.status, bool(experiment.doubts)) == (
         "eval.py",
         status,
         status == "passed",

@@ -1,6 +1,7 @@
 """Where a baseline comes from, and what is re-run before anyone is blamed."""
 
 import json
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -15,7 +16,7 @@ from agent_eval_action.jobs.setup import Options
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
 from tests.scripting import calls, commit, only, run, script
-from tests.support import agent_eval, write
+from tests.support import agent_eval, read_summary, write
 
 GATE = '[metrics.exact]\nbetter = "higher"\nprimary = true\n'
 
@@ -61,7 +62,7 @@ def test_one_broken_case_is_confirmed_on_both_sides_and_the_label_accepts_it(bas
     outcome = run(baseline=[str(before.folder)])
     assert only(outcome).status == "regression"
     assert [(s.case, s.outcome) for s in only(outcome).suspects] == [("c7", "broken")]
-    assert calls()[40:] == ["candidate:7"] * 4 + ["base:7"] * 4
+    assert calls()[40:] == ["candidate:7"] * 5 + ["base:7"] * 5
     assert only(outcome).metrics["exact"].value == 0.95, "re-runs count towards no metric"
     assert (
         "worktrees" not in subprocess.run(["git", "worktree", "list"], capture_output=True, text=True).stdout
@@ -80,7 +81,7 @@ def test_shards_block_the_one_broken_case_that_a_single_job_blocks(base):
     shards = [str(run(shard=(number, 2)).folder) for number in (1, 2)]
     merged = merge(Options(shards, baseline=[str(before.folder)], notebook=False))
     assert only(merged).status == "regression"
-    assert calls()[40:] == ["candidate:7"] * 4 + ["base:7"] * 4
+    assert calls()[40:] == ["candidate:7"] * 5 + ["base:7"] * 5
 
 
 def test_an_approved_file_is_confirmed_at_its_commit(base):
@@ -124,7 +125,7 @@ def test_nobody_is_blamed_for_an_earlier_change(base):
     commit()
     found = Baseline("found", "`main`", (stale,), base, exact=False, distance=1)
     outcome = run(baseline=lambda: found, base_commit=true_base)
-    assert outcome.summary.status == "passed"
+    assert outcome.summary.heading == "not settled" and "Earlier changes" in only(outcome).doubts[0]
     assert (outcome.summary.baseline.commit, outcome.summary.baseline.exact) == (true_base, True)
     assert sum(call.startswith("true-base") for call in calls()) == 20
 
@@ -223,7 +224,7 @@ def test_a_cancel_during_confirmation_is_no_pass_and_the_base_is_paid_for_once(b
     cancelled = agent_eval(*arguments, env={"CANCEL": "yes"})
     assert cancelled.returncode == 2 and "cancelled" in cancelled.stdout
     assert [agent_eval(*arguments).returncode for _ in range(2)] == [1, 1]
-    assert len(calls()) == 48
+    assert len(calls()) == 50
 
 
 def test_a_damaged_approved_file_costs_no_agent_call(base):
@@ -232,3 +233,50 @@ def test_a_damaged_approved_file_costs_no_agent_call(base):
     with pytest.raises(UserError, match="not an approved baseline"):
         run(baseline=[])
     assert calls() == []
+
+
+def test_a_doubt_names_a_command_that_settles_it(base):
+    before = run()
+    agent(broken=[7])
+    commit()
+    first = agent_eval(
+        "run", "eval.py", "--baseline", before.folder, "--confirm-budget", 4, "--no-notebook", "--out", "out"
+    )
+    summary = read_summary("out")
+    assert (first.returncode, summary["status"], summary["settled"]) == (0, "passed", False)
+    assert "NOT SETTLED" in first.stdout and summary["settle_command"] in first.stdout
+    assert agent_eval(*shlex.split(summary["settle_command"])[1:], "--no-notebook").returncode == 1
+
+
+def test_state_that_leaks_between_cases_is_not_taken_for_flakiness(base):
+    before = run()
+    write(
+        "agent.py",
+        """
+        SIDE = "candidate"
+        class Tired:
+            calls = 0
+            def __contains__(self, case):
+                self.calls += 1
+                return self.calls > 16
+        BROKEN = Tired()
+        """,
+    )
+    commit()
+    outcome = run(baseline=[str(before.folder)])
+    assert only(outcome).status == "regression"
+    again = stored.compare_stored(
+        Options([str(outcome.folder)], baseline=[str(before.folder)], notebook=False)
+    )
+    assert only(again).metrics["exact"] == only(outcome).metrics["exact"], (
+        "both sides' re-runs are in the folder"
+    )
+
+
+def test_a_run_carries_the_accepted_scores_forward_until_the_label_accepts_it(base):
+    write("agent-eval.toml", GATE + "tolerance = 0.3")
+    outcomes = [run()]
+    for broken, accepted in ((5, False), (10, False), (10, True), (10, False)):
+        agent(broken=range(broken))
+        outcomes.append(run(baseline=[str(outcomes[-1].folder)], accepted=lambda accepted=accepted: accepted))
+    assert [one.summary.heading for one in outcomes[1:]] == ["passed", "not settled", "passed", "passed"]

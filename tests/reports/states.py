@@ -9,7 +9,7 @@ from agent_eval_action.model.runs import Failure, Git, LangfuseLink, Regression,
 from tests.support import make_run, summary_of, tool, trial
 
 GATED = Policy(metrics={"accuracy": MetricRule("higher", primary=True)})
-MAIN = Baseline("found", "`main`", commit="4be1c09" + "a" * 33, exact=False, distance=3)
+MAIN = Baseline("found", "`main`", commit="4be1c09" + "a" * 33, exact=False, distance=3, rerun_commit="base")
 TRACEBACK = """Traceback (most recent call last):
   File "eval.py", line 9, in task
     ask(item)

@@ -5,6 +5,7 @@ import pytest
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.summary import CaseRow, Metric
 from agent_eval_action.reports.comment import Links, render_comment
+from agent_eval_action.reports.wording import HOW_TO_ACCEPT
 from tests.reports.rendering import Rendered
 from tests.reports.states import STATES, against_main, alone, cases_of, support
 
@@ -33,7 +34,8 @@ def test_a_regression_reads_from_verdict_to_cause():
         "",
         "**What changed:** All 9 newly failing cases no longer call `lookup_order` (0 of the other 41).",
         "",
-        "`tone`, of 50 scored: `warm` 66% (was 78%), `curt` 34% (was 22%).",
+        "- `tone`, of 50 scored: `warm` 66% (was 78%), `curt` 34% (was 22%).",
+        f"- {HOW_TO_ACCEPT}",
         "",
     ]
 
@@ -42,7 +44,10 @@ def test_a_regression_reads_from_verdict_to_cause():
     ("state", "phrases"),
     [
         ("passed", ["✅ support passed", "A drop in `accuracy` smaller than about"]),
-        ("inconclusive", ["Inconclusive, not blocking: `case-1`", "8 more agent calls"]),
+        (
+            "inconclusive",
+            ["⚠️ support is not settled", "`case-1` (base 1 of 1, this change 0 of 1)", "10 more agent calls"],
+        ),
         ("trials", ["3 trials each"]),
         ("accepted", ["passed, with accepted changes", "worse, accepted"]),
         ("dropped_cases", ["⚠️ This run lacks 30 cases", "`case-20`"]),

@@ -33,7 +33,7 @@ def test_junit_names_the_gate_the_metric_and_the_cases():
 
 
 def test_junit_skips_what_went_wrong_without_blocking():
-    assert outcomes(*STATES["inconclusive"]()) == {"case-1": "Skipped"}
+    assert outcomes(*STATES["inconclusive"]()) == {"no regression": "Skipped", "case-1": "Skipped"}
     assert outcomes(*alone(crashing(support(), 1), Policy(max_error_rate=0.1))) == {"case-0": "Skipped"}
 
 

@@ -88,6 +88,7 @@ def summary_of(text, experiments):
         text, "regression", 2, 1, [text, text],
         {text: Metric(1, 2, 0, 0.5, 1, note=text, blocks=True), "cost_usd": cost},
         has_error=True, has_regression=True, accepted=[text], warnings=[text], notes=[text, text],
+        doubts=[text],
         categories={text: Shares({text: 1}, 1)}, pass_k={text: [1]}, newly_failing=[text], flaky=[f"f{text}"],
         suspects=[Suspect(text, text, "inconclusive")], crashes=[Crash(text, text, text, [text])], rows=[row],
         explanation=Explanation([text], [text, text], parts, parts, [Group(text, text, text, 1, 1, 0)]),
@@ -96,7 +97,16 @@ def summary_of(text, experiments):
     created = make_run({}).created_at
     baseline = BaselineInfo("found", text, text)
     return Summary(
-        1, "regression", [experiment] * experiments, created, text, baseline, None, text, notes=[text]
+        1,
+        "regression",
+        [experiment] * experiments,
+        created,
+        text,
+        baseline,
+        None,
+        text,
+        settle_command=text,
+        notes=[text],
     )
 
 
@@ -168,7 +178,7 @@ def test_no_number_breaks_a_view(real, whole):
         return {float: real, int: whole}.get(type(value), value)
 
     summary = distort(INCONCLUSIVE)
-    assert render_comment(summary).startswith("### ✅") and render_terminal(summary).startswith("PASSED")
+    assert render_comment(summary).startswith("### ⚠️") and render_terminal(summary).startswith("NOT SETTLED")
 
 
 INCONCLUSIVE = STATES["inconclusive"]()[1]

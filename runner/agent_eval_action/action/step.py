@@ -74,7 +74,7 @@ class ActionStep:
         self.folder = self.private / "out"
 
     def run(self) -> None:
-        set_outputs(key=self.key, comment=True, failed=True, blocks=True, status="error")
+        set_outputs(key=self.key, comment=True, failed=True, blocks=True, status="error", settled=False)
         try:
             self._evaluate()
         except Exception as error:
@@ -103,7 +103,9 @@ class ActionStep:
         summary = (merge if shards else run)(request).summary
 
         blocks = (summary.has_error and fail_on_error) or (summary.has_regression and fail_on_regression)
-        set_outputs(status=summary.status, failed=summary.status != "passed", blocks=blocks)
+        set_outputs(
+            status=summary.status, settled=summary.settled, failed=summary.status != "passed", blocks=blocks
+        )
         if (page := self.folder / "report.html").exists():
             # An artifact that opens in the browser takes its file's name.
             copy = shutil.copyfile(page, self.private / page_name(self.key))
@@ -111,7 +113,9 @@ class ActionStep:
         with plain_log():
             print(render_terminal(summary, width=110, colour=True))
         for experiment in summary.experiments:
-            if experiment.status != "passed":
+            if experiment.doubts:
+                annotate("warning", "\n".join([f"{experiment.name} is not settled", *experiment.doubts]))
+            elif experiment.status != "passed":
                 annotate("error" if blocks else "warning", "\n".join([experiment.name, *experiment.reasons]))
 
     def _open(self) -> None:
@@ -129,8 +133,12 @@ class ActionStep:
     def _write_failure(self, problem: str) -> None:
         now = datetime.now(UTC)
         path = " ".join(self.inputs.lines("experiment_path")) or "agent-eval"
-        failed = ExperimentSummary(path, "error", reasons=[problem], has_error=True, script=path)
-        summary = Summary(SUMMARY_FORMAT, "error", [failed], now, commit=variable("GITHUB_SHA") or None)
+        failed = ExperimentSummary(
+            path, "error", reasons=[problem], has_error=True, settled=False, script=path
+        )
+        summary = Summary(
+            SUMMARY_FORMAT, "error", [failed], now, settled=False, commit=variable("GITHUB_SHA") or None
+        )
         script = Script(path, failure=Failure("script", "SetupError", problem))
         result = result_v1(summary, Run("", now, scripts={path: script}))
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -82,6 +82,9 @@ def show(outcome: Outcome) -> int:
 @click.option(
     "--max-concurrency", type=COUNT, metavar="N", help="Cases at once. Above 1, sync code runs in threads."
 )
+@click.option(
+    "--confirm-budget", type=click.IntRange(min=0), metavar="N", help="Extra calls to settle doubts with."
+)
 @click.option("--max-spend-usd", type=AMOUNT, metavar="USD", help="Start no more cases after spending this.")
 @click.option("--max-cases-per-minute", type=AMOUNT, metavar="N", help="Start cases no faster than this.")
 @python_option

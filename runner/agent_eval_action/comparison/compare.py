@@ -5,13 +5,33 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from agent_eval_action.comparison.evidence import (
+    Confirmation,
+    calls_made,
+    is_clear,
+    leans_worse,
+    may_hide,
+    next_round,
+)
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
-from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.rules import coverage
+from agent_eval_action.comparison.pairing import Pair, numbers_of, with_extra_trials
+from agent_eval_action.comparison.rules.coverage import (
+    check_cases,
+    check_pairing,
+    check_script,
+    errored_cases,
+    lacking,
+)
+from agent_eval_action.comparison.rules.doubts import (
+    check_fresh_base,
+    check_means,
+    check_slow_loss,
+    check_suspects,
+)
 from agent_eval_action.comparison.rules.limits import check_limits
 from agent_eval_action.comparison.rules.regressions import check_changes, gates_on_baseline
-from agent_eval_action.comparison.rules.suspects import Confirmation, find_flips
+from agent_eval_action.comparison.rules.suspects import SIDES, Flip, find_flips
 from agent_eval_action.comparison.verdict import (
     BaseRunRequest,
     ExperimentVerdict,
@@ -23,7 +43,7 @@ from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding
 from agent_eval_action.model.policy import ExperimentRules, Policy
 from agent_eval_action.model.runs import Experiment, Run, Side
-from agent_eval_action.model.summary import Metric
+from agent_eval_action.model.summary import Metric, Suspect
 
 
 def compare(candidate: Run, baseline: Baseline, gate: Gate) -> Verdict:
@@ -36,8 +56,7 @@ def compare(candidate: Run, baseline: Baseline, gate: Gate) -> Verdict:
     others = {run.id: run for run in gate.approved if not baseline.run or run.id != baseline.run.id}
     approved = list(others.values())
     experiments = {
-        name: _judge(own, candidate, baseline.run, approved, gate)
-        for name, own in candidate.experiments.items()
+        name: _judge(own, candidate, baseline, approved, gate) for name, own in candidate.experiments.items()
     }
     pairs = [one.pair for one in experiments.values()]
     _add_script_findings(experiments, candidate)
@@ -65,59 +84,91 @@ def _for_shard(gate: Gate, shard: Run) -> Gate:
 
 
 def _judge(
-    experiment: Experiment, candidate: Run, baseline: Run | None, approved: list[Run], gate: Gate
+    experiment: Experiment, candidate: Run, baseline: Baseline, approved: list[Run], gate: Gate
 ) -> ExperimentVerdict:
-    pair = Pair(experiment, baseline.counterpart(experiment, candidate) if baseline else None)
+    run = baseline.run
+    twin = run.counterpart(experiment, candidate) if run else None
+    pair = Pair(*with_extra_trials(experiment, twin, run.id)) if run and twin else Pair(experiment, None)
     policies = [pair.rules(policy) for policy in gate.policies]
-    findings = list(coverage.check_cases(experiment, min(policy.max_error_rate for policy in policies)))
+    findings = list(check_cases(experiment, min(policy.max_error_rate for policy in policies)))
     if not experiment.cases and not candidate.shard:
         findings.append(Finding("error", "no_cases"))
-    if baseline and pair.baseline is None:
+    if run and twin is None:
         findings.append(Finding("warning", "new_experiment"))
-    verdict = _against(pair, *policies)
-    for run in approved:
-        if twin := run.counterpart(experiment, candidate):
-            further = _against(Pair(experiment, twin), *policies).findings
-            verdict.findings += _also(further, verdict.findings, "approved")
+    verdict = _against(experiment, pair, baseline, policies)
+    for other in approved:
+        if twin := other.counterpart(experiment, candidate):
+            further = _against(
+                experiment, Pair(pair.candidate, twin), Baseline(runs=(other,)), policies
+            ).findings
+            # Only the main baseline can be run again, so only it can settle a doubt.
+            verdict.findings += _also(
+                [f for f in further if f.severity != "doubt"], verdict.findings, "approved"
+            )
     verdict.findings[:0] = findings
-    if not any(finding.blocks for finding in verdict.findings):
-        verdict.findings += _ungated_losses(verdict, baseline, policies)
+    if verdict.status == "passed":
+        verdict.findings += check_fresh_base(pair, policies[-1], baseline)
+        verdict.findings += check_slow_loss(pair, policies[-1])
+        verdict.findings += _ungated_losses(verdict, run, policies)
     return verdict
 
 
-def _against(pair: Pair, policy: Policy, base_policy: Policy | None = None) -> ExperimentVerdict:
-    """One baseline, under the experiment's own policy and the base commit's."""
+def _against(
+    experiment: Experiment, pair: Pair, baseline: Baseline, policies: list[Policy]
+) -> ExperimentVerdict:
+    """One baseline, under the experiment's own policy and, if there is one, the base commit's."""
+    policy, base_policy = policies[0], policies[-1]
     metrics, findings = _under(pair, policy)
-    if base_policy and (base_policy.metrics, base_policy.required_cases) != (
-        policy.metrics,
-        policy.required_cases,
-    ):
+    if (base_policy.metrics, base_policy.required_cases) != (policy.metrics, policy.required_cases):
         base_metrics, further = _under(pair, base_policy)
-        for finding in _also([finding for finding in further if finding.blocks], findings, "base_policy"):
+        for finding in _also(
+            [f for f in further if f.blocks or f.severity == "doubt"], findings, "base_policy"
+        ):
             findings.append(finding)
             if finding.metric in base_metrics:
                 metrics[finding.metric] = base_metrics[finding.metric]
-    if base_policy and (edited := [key for key in pair.edited if key in base_policy.required_cases]):
+    if policies[1:] and (edited := [key for key in pair.edited if key in base_policy.required_cases]):
         findings.append(Finding("regression", "required_edited", names=edited, on_baseline=True))
-    flips = find_flips(pair, [policy, *filter(None, [base_policy])])
+    findings = [_unscored_baseline(finding, pair, baseline.run, policies) for finding in findings]
+
+    flips = find_flips(pair, policies, experiment.cases, baseline.run.id) if baseline.run else []
     suspects = [flip.suspect() for flip in flips]
-    if any(finding.severity == "regression" for finding in findings):
-        suspects = [suspect for suspect in suspects if suspect.outcome != "inconclusive"]  # nothing to settle
-    broken = [suspect for suspect in suspects if suspect.outcome == "broken"]
-    for name in dict.fromkeys(suspect.metric for suspect in broken):
-        cases = [suspect.case for suspect in broken if suspect.metric == name]
-        findings.append(Finding("regression", "broken_cases", name, cases, on_baseline=True))
-    changes = CaseChanges(pair, metrics, pair.deciding(policy), [suspect.case for suspect in broken])
-    name, script = pair.candidate.name, pair.candidate.script
-    return ExperimentVerdict(name, script, pair, policy, changes, metrics, flips, suspects, findings)
+    findings += check_suspects(pair, suspects, baseline)
+    for finding in findings:  # a case that neither side passes any more is not flaky
+        if finding.rule in ("broken_by_dependencies", "base_fails_now"):
+            for suspect in (one for one in suspects if one.outcome == "flaky" and one.case in finding.names):
+                suspect.outcome = "broken" if finding.blocks else "inconclusive"
+    for suspect in suspects:
+        metrics[suspect.metric].broken += suspect.outcome == "broken"
+        metrics[suspect.metric].suspected += suspect.outcome == "inconclusive"
+    # A case stands once in the list, on the metric with the worst outcome.
+    worst: dict[str, Suspect] = {}
+    for suspect in sorted(suspects, key=lambda one: ("broken", "inconclusive", "flaky").index(one.outcome)):
+        worst.setdefault(suspect.case, suspect)
+    broken = [key for key, suspect in worst.items() if suspect.outcome == "broken"]
+    changes = CaseChanges(pair, metrics, pair.deciding(policy), broken)
+    return ExperimentVerdict(
+        experiment, pair, policy, changes, metrics, flips, list(worst.values()), findings
+    )
+
+
+def _unscored_baseline(finding: Finding, pair: Pair, baseline: Run | None, policies: list[Policy]) -> Finding:
+    """A gated score that the baseline lacks is harmless only where the change itself adds that score."""
+    if finding.rule != "not_in_baseline" or not baseline or finding.metric not in policies[-1].metrics:
+        return finding
+    if baseline.origin == "langfuse":
+        return replace(finding, severity="error", rule="baseline_lacks_score")
+    is_whole = baseline.case_text and not pair.before.failed and finding.metric in pair.after.scores
+    return finding if is_whole else replace(finding, severity="doubt")
 
 
 def _under(pair: Pair, policy: Policy) -> tuple[dict[str, Metric], list[Finding]]:
     metrics = measure(pair, policy)
     return metrics, [
-        *coverage.check_pairing(pair, policy),
+        *check_pairing(pair, policy),
         *check_changes(pair, policy, metrics),
         *check_limits(pair, policy, metrics),
+        *check_means(pair, policy, metrics),
     ]
 
 
@@ -159,7 +210,7 @@ def _ungated_losses(
 def _without_cases(name: str, script: str, *findings: Finding) -> ExperimentVerdict:
     pair = Pair(Experiment(name, script), None)
     return ExperimentVerdict(
-        name, script, pair, Policy(), CaseChanges(pair, {}, {}, []), findings=list(findings)
+        pair.candidate, pair, Policy(), CaseChanges(pair, {}, {}, []), findings=list(findings)
     )
 
 
@@ -172,9 +223,9 @@ def _add_script_findings(experiments: dict[str, ExperimentVerdict], candidate: R
             if names
             else experiments.setdefault(path, _without_cases(path, path))
         )
-        last.findings += coverage.check_script(script)
+        last.findings += check_script(script)
         if not (names or script.regression or last.status != "passed"):
-            last.findings.append(Finding("warning", "no_experiment", names=[path]))
+            last.findings.append(Finding("doubt", "no_experiment", names=[path]))
         if (raised := script.regression) and not candidate.shard:
             concerned = experiments[names[raised.position]] if raised.position in names else last
             concerned.findings.append(
@@ -209,17 +260,17 @@ def _baseline_findings(
 def _policy_findings(candidate: Run, pairs: list[Pair], gate: Gate) -> Iterator[tuple[str | None, Finding]]:
     # After a crash, what is missing says nothing about the policy.
     if not candidate.complete or any(
-        len(coverage.errored_cases(pair.candidate)) == len(pair.after.cases) for pair in pairs
+        len(errored_cases(pair.candidate)) == len(pair.after.cases) for pair in pairs
     ):
         return
     # A `RegressionError` ends its script, and what the policy names may have been next.
     cut_short = any(script.regression for script in candidate.scripts.values())
-    own = list(coverage.lacking(pairs, gate.policy))
+    own = list(lacking(pairs, gate.policy))
     yield from (
         (name, replace(finding, severity="warning") if cut_short else finding) for name, finding in own
     )
     if gate.base_policy and gate.base_policy != gate.policy:
-        for name, finding in coverage.lacking(pairs, gate.base_policy):
+        for name, finding in lacking(pairs, gate.base_policy):
             if (name, finding) not in own:
                 yield name, replace(finding, severity="regression", under="base_policy")
 
@@ -228,26 +279,51 @@ def _wanted(
     experiments: list[ExperimentVerdict], baseline: Baseline, gate: Gate
 ) -> BaseRunRequest | list[RerunRequest] | None:
     """The cheapest evidence first: re-runs of the candidate, then whatever needs the base commit."""
-    if reruns := _reruns("candidate", experiments, gate):
-        return reruns
-    reruns = _reruns("base", experiments, gate)
+    requests = [request for one in experiments if (request := _next_trials(one, baseline, gate))]
+    if of_candidate := [request for request in requests if request.side == "candidate"]:
+        return of_candidate
     blamed = any(finding.blocks and finding.on_baseline for one in experiments for finding in one.findings)
-    if (reruns or blamed) and baseline.exact is False and gate.base_commit and baseline.rerun_commit:
+    # With other dependencies, a new run of the base would be further from it than the stored run is.
+    can_run = gate.base_commit and baseline.rerun_commit and not baseline.changed_dependencies
+    if (requests or blamed) and baseline.exact is False and gate.base_commit and can_run:
         return BaseRunRequest(gate.base_commit)
-    return reruns or None
+    return requests or None
 
 
-def _reruns(side: Side, experiments: list[ExperimentVerdict], gate: Gate) -> list[RerunRequest]:
+def _next_trials(own: ExperimentVerdict, baseline: Baseline, gate: Gate) -> RerunRequest | None:
+    """Suspects come first, as they take few calls. What is left of the budget goes to the means."""
+    pair, experiment = own.pair, own.experiment
+    unclear = [f for f in own.findings if f.rule == "mean_worse" and f.under != "approved"]
+    unclear = [f for f in unclear if not is_clear(own.metrics[f.metric or ""])]
+    if not pair.baseline or any(finding.blocks and finding not in unclear for finding in own.findings):
+        return None
     budget = max((policy.confirm_budget for policy in gate.policies if policy.confirm), default=0)
-    requests = []
-    for one in experiments:
-        own, before = one.pair.candidate, one.pair.baseline
-        if (
-            before
-            and one.flips
-            and one.status == "passed"
-            and Confirmation(own, one.flips, budget).wanted(side)
-        ):
-            place = before if side == "base" and before.script else own
-            requests.append(RerunRequest(side, own, place.script, place.position, one.flips, budget))
-    return requests
+    left, sides = budget - calls_made(experiment), SIDES if baseline.rerun_commit else SIDES[:1]
+
+    def request(side: Side, cases: dict[str, int], flips: list[Flip]) -> RerunRequest:
+        place = pair.baseline if side == "base" and pair.baseline and pair.baseline.script else experiment
+        return RerunRequest(side, experiment, place.script, place.position, cases, flips, left)
+
+    for side in sides:
+        if cases := Confirmation(own.flips, left).wanted(side):
+            return request(side, cases, own.flips)
+    doubtful = [
+        name
+        for policy in map(pair.rules, gate.policies)
+        for name, rule in policy.metrics.items()
+        if (metric := own.metrics.get(name))
+        and (leans_worse(name, metric, rule, pair) or may_hide(metric, rule, pair))
+    ]
+    # A score that the script makes after its experiment is in no re-run.
+    reruns = [trial for case in experiment.cases.values() for trial in case.candidate_reruns]
+    seen = {name for trial in reruns for name in numbers_of(trial)}
+    if not any(name in seen or not reruns for name in [*doubtful, *(finding.metric for finding in unclear)]):
+        return None
+    # A base that no longer behaves as it did would water the stored baseline down.
+    drifted = (
+        baseline.changed_dependencies
+        or baseline.changed_prompts
+        or any(f.rule == "base_fails_now" for f in own.findings)
+    )
+    found = next_round(pair, left, sides[:1] if drifted else sides)
+    return found and request(found[0], dict.fromkeys(found[1], 1), [])

@@ -1,6 +1,6 @@
 """Each metric's value, its change from the baseline, and whether that change is beyond noise."""
 
-from math import expm1
+from math import expm1, nan
 from typing import TYPE_CHECKING
 
 from agent_eval_action.comparison.pairing import Pair, loss, mean, numbers_of, percentile_95
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # With the case check's 0.5%, these make one false-block budget of 5%.
 PRIMARY_BUDGET = 0.035
 OTHERS_BUDGET = 0.01
+SHARE_AFTER_MORE_TRIALS = 0.9  # the rest of each budget pays for the earlier looks, any of which could block
 UNGATED_LEVEL = 0.025
 SHORTEST_LATENCY_S = 0.01  # differences below this are the machine's, not the agent's
 NO_RULE = MetricRule()
@@ -22,7 +23,7 @@ NO_RULE = MetricRule()
 def measure(pair: Pair, policy: Policy) -> dict[str, Metric]:
     """Every metric, in order of importance."""
     names = dict.fromkeys([*pair.after.scores, *USAGE_METRICS])
-    if pair.after.crashes:  # where every case crashed, the baseline still says what was to be scored
+    if pair.after.failed:  # where every case crashed, the baseline still says what was to be scored
         names |= dict.fromkeys(name for name in pair.before.scores if name in policy.metrics)
     metrics = {name: _describe(name, pair, policy) for name in names}
     if pair.shared:
@@ -72,8 +73,10 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
     for name, metric in metrics.items():
         if name not in pair.before.names:
             continue
-        better = metric.better if metric.kind == "score" and pair.after.crashes else None
-        sample = all_samples.of(name, crashed_as=pair.worst(name, better) if better else None)
+        gaps = pair.gaps(name) if metric.better else []
+        sample = all_samples.of(
+            name, gaps, pair.worst(name, metric.better) if gaps and metric.better else nan
+        )
         if not sample.size:
             metric.verdict = "untested"
             continue
@@ -92,11 +95,14 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
     primary = [name for name in gated if metrics[name].primary] or gated
     others = [name for name in gated if name not in primary]
     rising = {name for name in gated if metrics[name].better == "lower"}
+    share = SHARE_AFTER_MORE_TRIALS if pair.has_extra_trials else 1
     results = permutation.run_alone(
         {name: samples[name] for name in samples if name not in gated}, UNGATED_LEVEL
     )
     for family, budget in ((primary, PRIMARY_BUDGET), (others, OTHERS_BUDGET)):
-        results |= permutation.run_together({name: samples[name] for name in sorted(family)}, rising, budget)
+        results |= permutation.run_together(
+            {name: samples[name] for name in sorted(family)}, rising, budget * share
+        )
     for name, result in results.items():
         _record(metrics[name], result, offsets.get(name), pair.pass_fail(name))
 
@@ -123,7 +129,7 @@ def _record(metric: Metric, result: "Significance", offset: float | None, pass_f
     metric.interval = (max(low, -1.0), min(high, 1.0)) if pass_fail else (low, high)
     if offset is not None:
         metric.relative_interval = (low / scale, high / scale)
-    metric.level, metric.detectable = result.level, detectable
+    metric.level, metric.detectable, metric.noise = result.level, detectable, result.noise * scale
     rose = metric.better == "lower" if metric.gated else (metric.relative or metric.delta) > 0
     metric.p_value = result.p_rise if rose else result.p_fall
     if low <= 0 <= high:

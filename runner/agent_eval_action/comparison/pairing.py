@@ -5,12 +5,16 @@ from functools import cached_property
 from itertools import chain
 from math import fsum
 
+from msgspec.structs import replace
+
+from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Side, Trial
 
 Row = dict[str, float]
 MAX_METRICS = 500
+LOSS_LEVEL = 0.035  # for the test of whether scores were lost beyond chance
 _NUMBERS = (bool, int, float)
 _LARGEST = 1e100  # beyond it, squares overflow; NaN is not below it either
 
@@ -75,6 +79,9 @@ class ScoreTable:
             for trial in case.trials
             if trial.failures and trial.crashed
         )
+        self.failed = dict.fromkeys(
+            key for key, case in self.cases.items() if any(t.failures for t in case.trials)
+        )
         self._rows = list(chain.from_iterable(self.trials.values()))
         self._by_case: dict[str, dict[str, float]] = {}
         self._by_trial: dict[str, list[float]] = {}
@@ -136,6 +143,7 @@ class Pair:
         now, then = self.after.cases, self.before.cases
         self.added = [key for key in now if key not in then] if baseline else []
         self.removed = [key for key in then if key not in now]
+        self._gaps: dict[str, list[str]] = {}
         self.edited: list[str] = []
         self.shared: list[str] = []
         for key, case in now.items():
@@ -145,6 +153,10 @@ class Pair:
                 self.edited.append(key)
             elif case.trials and len(old.trials) > self.before.crashes.get(key, 0):
                 self.shared.append(key)
+
+    @cached_property
+    def has_extra_trials(self) -> bool:
+        return any(trial.whole_suite for case in self.after.cases.values() for trial in case.all_trials)
 
     def rules(self, policy: Policy) -> Policy:
         """The policy for this experiment. Renaming an experiment does not shed its rules."""
@@ -183,19 +195,76 @@ class Pair:
         return {name: self.passing_value(name, policy) for name in named or own or names}
 
     def worst(self, name: str, better: Direction) -> float:
-        """What a crashed trial counts as: a failure, or else the worst value seen on either side."""
-        seen = [0.0, 1.0] if self.pass_fail(name) else self.after.by_trial(name) + self.before.by_trial(name)
+        """What a gap counts as: the bad end of a 0-to-1 score, or else the worst value on either side."""
+        seen = self.after.by_trial(name) + self.before.by_trial(name)
+        if name not in USAGE_METRICS and all(0 <= value <= 1 for value in seen):
+            seen = [0.0, 1.0]
         return min(seen) if better == "higher" else max(seen)
 
-    def counting_crashes(self, name: str, better: Direction) -> dict[str, float]:
-        """Each case's mean, with its crashed trials at their worst wherever the score would have applied."""
-        values = self.after.by_case(name)
-        if name in USAGE_METRICS or not self.after.crashes:
-            return values
-        universal = all(key in values for key in self.after.means if key not in self.after.crashes)
-        worst, counted = self.worst(name, better), dict(values)
-        for key, crashes in self.after.crashes.items():
-            if universal or key in values or key in self.before.by_case(name):
-                scored = [row[name] for row in self.after.trials[key] if name in row]
-                counted[key] = (sum(scored) + crashes * worst) / (len(scored) + crashes)
-        return counted
+    def lost(self, name: str) -> list[str]:
+        """The cases that had this score in the baseline, and have none here although nothing failed."""
+        before, after = self.before.by_case(name), self.after.by_case(name)
+        return [
+            key for key in self.shared if key in before and key not in after and key not in self.after.failed
+        ]
+
+    def gaps(self, name: str) -> list[str]:
+        """The cases whose trials should have this score, and where some lack it.
+
+        Those are crashes of the task or a grader wherever the score would have applied, and scores that
+        were lost far more often than others were gained.
+        """
+        if name in USAGE_METRICS:
+            return []
+        if name not in self._gaps:
+            before, after, failed = self.before.by_case(name), self.after.by_case(name), self.after.failed
+            universal = (
+                all(key in after for key in self.after.means if key not in failed) if failed else False
+            )
+            gaps = [key for key in failed if universal or key in after or key in before]
+            if lost := self.lost(name):
+                gained = sum(
+                    key in after and key not in before and key not in self.before.failed
+                    for key in self.shared
+                )
+                gaps += lost if chance.imbalance(len(lost), gained) <= LOSS_LEVEL else []
+            self._gaps[name] = [key for key in gaps if any(name not in row for row in self.after.trials[key])]
+        return self._gaps[name]
+
+    def with_gaps(self, name: str, better: Direction) -> dict[str, list[float]]:
+        """The values of each case in `gaps`, with the worst in place of each that is missing."""
+        worst = self.worst(name, better) if self.gaps(name) else 0
+        return {key: [row.get(name, worst) for row in self.after.trials[key]] for key in self.gaps(name)}
+
+    def at_worst(self, name: str, better: Direction) -> dict[str, float]:
+        """Each case's mean, with the worst value in every gap."""
+        filled = {key: fsum(values) / len(values) for key, values in self.with_gaps(name, better).items()}
+        return self.after.by_case(name) | filled if filled else self.after.by_case(name)
+
+
+def with_extra_trials(
+    candidate: Experiment, baseline: Experiment, baseline_id: str
+) -> tuple[Experiment, Experiment]:
+    """Both sides with the re-runs of the whole suite among their trials."""
+    bought = {
+        key: case for key, case in candidate.cases.items() if any(t.whole_suite for t in case.all_trials)
+    }
+    if not bought:
+        return candidate, baseline
+    # In an agent that had not crashed, a crash under the extra load says nothing about the change.
+    had_failed = any(trial.failures for case in candidate.cases.values() for trial in case.trials)
+
+    def extended(case: Case, side: Side) -> Case:
+        reruns = reruns_of(bought[case.id], side, baseline_id) if case.id in bought else []
+        extra = [trial for trial in reruns if trial.whole_suite and (had_failed or not trial.failures)]
+        return replace(case, trials=case.trials + extra) if extra else case
+
+    return (
+        candidate.map_cases(lambda case: extended(case, "candidate")),
+        baseline.map_cases(lambda case: extended(case, "base")),
+    )
+
+
+def reruns_of(case: Case, side: Side, baseline_id: str) -> list[Trial]:
+    """Re-runs of the base are evidence only for the baseline that they were made for."""
+    return [trial for trial in case.trials_of(side) if trial.baseline_id in (None, baseline_id)]

@@ -1,17 +1,23 @@
 """What `compare` takes and gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 
+from agent_eval_action.comparison.evidence import Confirmation
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.pairing import Pair
+from agent_eval_action.comparison.rules.doubts import accepted_scores
 from agent_eval_action.comparison.rules.suspects import Flip
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import Experiment, Run, Side
+from agent_eval_action.model.runs import AcceptedScores, Experiment, Run, Side
 from agent_eval_action.model.summary import Metric, Status, Suspect
+
+REGRADED = ("evaluators_changed",)
 
 
 @dataclass(frozen=True)
@@ -38,22 +44,31 @@ class BaseRunRequest:
 
 @dataclass(frozen=True)
 class RerunRequest:
-    """Evidence: more trials of one experiment's suspects, on one side."""
+    """Evidence: more trials of one experiment, on one side."""
 
     side: Side
     experiment: Experiment  # the candidate's, where re-runs of both sides are recorded
     script: str  # this and `position`: where that side's code has the experiment
     position: int
-    flips: list[Flip]
-    budget: int  # for all the experiment's re-runs
+    cases: dict[str, int]  # the most trials to make of each
+    flips: list[Flip]  # with none, it is one more round of the whole suite
+    calls: int  # the most to make in all
+
+    def pace(self) -> Callable[[str], bool]:
+        """A function to ask before each trial of a case, as the trials before it may have settled it."""
+        return (
+            partial(Confirmation(self.flips, self.calls).needs, self.side) if self.flips else lambda _: True
+        )
+
+
+Evidence = BaseRunRequest | list[RerunRequest]
 
 
 @dataclass
 class ExperimentVerdict:
     """A script that ended before its first experiment has one too, under its path and with no cases."""
 
-    name: str
-    script: str
+    experiment: Experiment  # as it was recorded; the pair's also counts re-runs of the whole suite
     pair: Pair
     policy: Policy  # as it applies to this experiment
     changes: CaseChanges
@@ -66,6 +81,11 @@ class ExperimentVerdict:
     def status(self) -> Status:
         return status_of(self.findings)
 
+    @property
+    def doubts(self) -> list[Finding]:
+        """There is nothing to settle once it has failed."""
+        return [one for one in self.findings if one.severity == "doubt"] if self.status == "passed" else []
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -73,7 +93,8 @@ class Verdict:
     baseline: Baseline
     gate: Gate
     experiments: list[ExperimentVerdict]
-    wanted: BaseRunRequest | list[RerunRequest] | None = None  # the evidence to buy next, if any
+    wanted: Evidence | None = None  # what to buy next, if anything could still change the verdict
+    was_accepted: bool = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -83,15 +104,49 @@ class Verdict:
     def status(self) -> Status:
         return status_of(self.findings)
 
+    @property
+    def settled(self) -> bool:
+        return self.status == "regression" or (
+            self.status == "passed" and not any(e.doubts for e in self.experiments)
+        )
+
+    @property
+    def can_be_accepted(self) -> bool:
+        return any(finding.severity in ("regression", "doubt") for finding in self.findings)
+
     def accepted(self) -> "Verdict":
         """The verdict once a reviewer has accepted the change."""
 
         def waived(finding: Finding) -> Finding:
-            is_waived = finding.severity == "regression"
+            is_waived = finding.severity in ("regression", "doubt")
             return msgspec.structs.replace(finding, severity="accepted") if is_waived else finding
 
-        experiments = [replace(one, findings=[*map(waived, one.findings)]) for one in self.experiments]
-        return replace(self, experiments=experiments)
+        experiments = [
+            replace(
+                one, findings=[waived(f) for f in one.findings if f.severity != "doubt" or f in one.doubts]
+            )
+            for one in self.experiments
+        ]
+        return replace(self, experiments=experiments, was_accepted=True)
+
+    def carried_forward(self) -> list[Experiment]:
+        """The candidate's experiments, each with the scores that later runs must not slowly fall from."""
+        return [
+            msgspec.structs.replace(one.experiment, accepted=None if self.was_accepted else self._kept(one))
+            for one in self.experiments
+            if one.experiment.cases
+        ]
+
+    def _kept(self, own: ExperimentVerdict) -> AcceptedScores | None:
+        gated = {
+            name: metric for name, metric in own.metrics.items() if metric.gated and metric.kind != "run"
+        }
+        # After a change to the graders, the old scores measure something else.
+        if not self.baseline.run or any(finding.rule in REGRADED for finding in own.findings):
+            return None
+        # A real gain is kept too: the metric starts again from this run, when this run is a baseline.
+        names = [name for name, metric in gated.items() if metric.verdict != "better"]
+        return accepted_scores(own.pair, self.baseline.run, names)
 
     def cut_short(self, reason: str) -> "Verdict":
         """An error, because evidence that was still to come might have blocked."""

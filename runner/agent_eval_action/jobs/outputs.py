@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from math import ceil
 from pathlib import Path
 
 import msgspec
 
 from agent_eval_action.baselines.sources import git_ref
+from agent_eval_action.comparison.evidence import calls_made
 from agent_eval_action.comparison.verdict import Verdict
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.run_file import BASELINE_FILE, write_run
@@ -51,6 +53,22 @@ def command_for(run: Run, options: Options) -> str:
     return shlex.join(words + [str(word) for flag in flags.items() if flag[1] for word in flag])
 
 
+def _settle_command(verdict: Verdict, options: Options, command: str) -> str:
+    """The same run, with a budget large enough for what is in doubt."""
+    needed = [
+        calls_made(one.experiment) + calls
+        for one in verdict.experiments
+        if (calls := sum(d.calls for d in one.doubts))
+    ]
+    if not needed or options.command:
+        return ""
+    named = [] if callable(options.baseline) or options.base_commit else options.baseline
+    stored = [word for one in named if git_ref([one]) is None for word in ("--baseline", one)]
+    # A third more, as a new run will flip other cases.
+    budget = max(verdict.gate.policy.confirm_budget, 100 * ceil(max(needed) / 75))
+    return f"{command} {shlex.join([*stored, '--confirm-budget', str(budget)])}"
+
+
 def report_verdict(
     verdict: Verdict,
     options: Options,
@@ -59,10 +77,9 @@ def report_verdict(
     report: Report | None,
     notes: Sequence[str] = (),
 ) -> Outcome:
-    if any(finding.severity == "regression" for finding in verdict.findings) and options.accepted():
-        verdict = verdict.accepted()
     run, baseline = verdict.candidate, verdict.baseline.run
     summary = summarize(verdict, command=command_for(run, options), spent=budget.spent(), notes=notes)
+    summary.settle_command = _settle_command(verdict, options, summary.command)
 
     def write(name: str, render: Callable[[], bytes]) -> None:
         with noted(name):

@@ -74,7 +74,7 @@ def run_to_verdict(
 
         runner.measure(shards)
         baseline, gate = gate_for(options, policy, candidate, find_baseline(candidate))
-        verdict = settle(runner, baseline, gate)
+        verdict = settle(runner, baseline, gate, options.accepted)
         outcome = report_verdict(
             verdict, options, folder, budget, None if budget.cancelled else report, runner.notes
         )

@@ -1,6 +1,10 @@
 """The one loop that buys evidence: compare, pay for what is still wanted, and compare again."""
 
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
+
+import msgspec
 
 from agent_eval_action.baselines.commit import commit_baseline, with_rerun_commit
 from agent_eval_action.baselines.comparable import comparable
@@ -9,22 +13,33 @@ from agent_eval_action.comparison.verdict import BaseRunRequest, Gate, RerunRequ
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.run_file import RUN_FILE, ExperimentLine, Journal
 from agent_eval_action.running.budget import CANCELLED
 from agent_eval_action.running.runner import Runner
 
 
-def settle(runner: Runner, found: Baseline, gate: Gate) -> Verdict:
+def settle(runner: Runner, found: Baseline, gate: Gate, is_accepted: Callable[[], bool]) -> Verdict:
     candidate, budget = runner.candidate, runner.state.budget
     baseline = _prepared(found, gate, runner)
     verdict = compare(candidate, baseline, gate)
     worth_asking = True
-    while verdict.wanted and worth_asking and not budget.stopped:
-        if isinstance(verdict.wanted, BaseRunRequest):
-            baseline = _true_base(verdict.wanted, baseline, gate, runner)
-        else:
-            worth_asking = _rerun(verdict.wanted, baseline, gate, runner)
+    while (wanted := verdict.wanted) and worth_asking and not budget.stopped:
+        if isinstance(wanted, BaseRunRequest):
+            baseline = _true_base(wanted, baseline, gate, runner)
+        elif wanted[0].side == "candidate":
+            worth_asking = runner.rerun(wanted, candidate)
+        elif not _rerun_base(wanted, baseline, runner):
+            baseline = replace(baseline, rerun_commit=None)
         verdict = compare(candidate, baseline, gate)
-    return verdict.cut_short(CANCELLED) if budget.cancelled and candidate.complete else verdict
+    if budget.cancelled and candidate.complete:
+        return verdict.cut_short(CANCELLED)
+    if verdict.can_be_accepted and is_accepted():
+        verdict = verdict.accepted()
+    with closing(Journal(candidate, runner.folder / RUN_FILE)) as journal:
+        for experiment in verdict.carried_forward():
+            if experiment.accepted != candidate.experiments[experiment.name].accepted:
+                journal.append(ExperimentLine(experiment))
+    return verdict
 
 
 def _prepared(found: Baseline, gate: Gate, runner: Runner) -> Baseline:
@@ -33,8 +48,12 @@ def _prepared(found: Baseline, gate: Gate, runner: Runner) -> Baseline:
 
 
 def _true_base(request: BaseRunRequest, inexact: Baseline, gate: Gate, runner: Runner) -> Baseline:
-    if (base := _prepared(commit_baseline(request.commit, runner), gate, runner)).runs:
-        return base
+    base = _prepared(commit_baseline(request.commit, runner), gate, runner)
+    if base.run:  # what the base has lost since the stored run must not be forgotten
+        carried = {one.name: one for one in compare(base.run, inexact, Gate(gate.policy)).carried_forward()}
+        return replace(
+            base, runs=(msgspec.structs.replace(base.run, experiments=base.run.experiments | carried),)
+        )
     runner.notes.append(
         "The baseline is not the base commit's own, so an earlier change may be the cause. "
         f"The base could not be run: {base.source}"
@@ -42,17 +61,12 @@ def _true_base(request: BaseRunRequest, inexact: Baseline, gate: Gate, runner: R
     return replace(inexact, rerun_commit=None)
 
 
-def _rerun(requests: list[RerunRequest], baseline: Baseline, gate: Gate, runner: Runner) -> bool:
-    if requests[0].side == "candidate":
-        return runner.rerun(requests, runner.candidate)
+def _rerun_base(requests: list[RerunRequest], baseline: Baseline, runner: Runner) -> bool:
+    assert baseline.run and baseline.rerun_commit
     try:
-        if baseline.run and baseline.rerun_commit and (commit := fetch_commit(baseline.rerun_commit)):
-            return runner.rerun(requests, baseline.run, commit)
-        runner.notes.append(
-            "Flipped cases stay inconclusive: the baseline has no commit of its own to re-run. "
-            "Give their score `deterministic = true`"
-            + ("." if runner.calls_endpoint or gate.base_commit else ", or use `--baseline git:REF`.")
-        )
+        if not (commit := fetch_commit(baseline.rerun_commit)):
+            raise UserError(f"git could not fetch the baseline's commit, {baseline.rerun_commit[:7]}.")
+        return runner.rerun(requests, baseline.run, commit)
     except UserError as error:
         runner.notes.append(str(error))
-    return False
+        return False

@@ -46,6 +46,7 @@ class Options:
     dataset_version: str | None = None
     trials: int | None = None
     max_concurrency: int | None = None
+    confirm_budget: int | None = None
     max_spend_usd: float | None = None
     max_cases_per_minute: float | None = None
     python: str | None = None
@@ -77,6 +78,7 @@ OVERRIDES = (
     "dataset_version",
     "trials",
     "max_concurrency",
+    "confirm_budget",
     "max_spend_usd",
     "max_cases_per_minute",
 )
@@ -94,6 +96,8 @@ def policy_for(options: Options) -> Policy:
     """The policy file, with what the options state in place of what it says."""
     policy = load_policy(options.config)
     stated = {name: value for name in OVERRIDES if (value := getattr(options, name)) is not None}
+    if options.confirm_budget:
+        stated["confirm"] = True
     if options.dataset and options.dataset != policy.dataset:
         stated.setdefault("dataset_version", None)
     return replace(policy, **stated, case_text=policy.case_text and options.case_text is not False)

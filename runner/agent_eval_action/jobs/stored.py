@@ -1,5 +1,6 @@
 """The jobs that call no script: compare a stored run, or score it again."""
 
+import dataclasses
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -52,4 +53,10 @@ def stored_verdict(
 ) -> Verdict:
     """The verdict on the evidence at hand. The command, the Python API and the notebooks all come here."""
     found, gate = gate_for(options, policy, candidate, find_baseline(candidate))
-    return compare(candidate, comparable(found, candidate, policy, budget, gate.base_commit), gate)
+    baseline = comparable(found, candidate, policy, budget, gate.base_commit)
+    # Nothing is run here. But a doubt should say whether `run` could settle it.
+    git = baseline.run.git if baseline.run else None
+    verdict = compare(
+        candidate, dataclasses.replace(baseline, rerun_commit=git.commit if git else None), gate
+    )
+    return verdict.accepted() if verdict.can_be_accepted and options.accepted() else verdict

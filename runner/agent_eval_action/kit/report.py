@@ -14,7 +14,12 @@ from agent_eval_action.reports.tables import LABELS, Table
 from agent_eval_action.text import count, one_line
 
 MAX_ROWS = 200
-SIGNS = {"passed": ("✓", "good"), "regression": ("✕", "bad"), "error": ("⚠", "warn")}
+SIGNS = {
+    "passed": ("✓", "good"),
+    "regression": ("✕", "bad"),
+    "error": ("⚠", "warn"),
+    "not settled": ("?", "warn"),
+}
 MAX_CRASHES = 20
 MAX_EDITS = 60
 UNFOLDED = 3
@@ -122,7 +127,7 @@ def _shared_table(shared: Table, labels: int) -> Markup:
 
 
 def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
-    sign, tone = SIGNS[experiment.status]
+    sign, tone = SIGNS[experiment.heading]
     alone = len(summary.experiments) == 1
     title = wording.headline(summary) if alone else f"{experiment.name} {wording.outcome(experiment)}"
     accepted = [f"Accepted by label: {reason}" for reason in experiment.accepted]
@@ -131,7 +136,9 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
     return tag(
         "div",
         tag("h1" if alone else "h3", f"{sign} {title}"),
-        markup.bullets(map(wording.sentence, [*experiment.reasons, *accepted, *experiment.warnings])),
+        markup.bullets(
+            map(wording.sentence, [*experiment.reasons, *experiment.doubts, *accepted, *experiment.warnings])
+        ),
         *(tag("p", tag("b", "What changed: "), sentence(wording.sentence(finding))) for finding in why),
         tag("p", wording.scope(experiment), " ", langfuse, style="quiet"),
         style=f"banner {tone}",

@@ -8,7 +8,8 @@ from agent_eval_action.model.runs import Failure
 
 Direction = Literal["higher", "lower"]
 # A label turns a "regression" into "accepted". It cannot waive a "threshold": the script's `RegressionError`.
-Severity = Literal["error", "threshold", "regression", "accepted", "warning", "note"]
+# A "doubt" blocks nothing, and makes a pass "not settled".
+Severity = Literal["error", "threshold", "regression", "doubt", "accepted", "warning", "note"]
 
 Rule = Literal[
     # Running the scripts
@@ -23,7 +24,10 @@ Rule = Literal[
     "mean_worse", "within_tolerance", "deterministic_worse", "broken_cases", "ungated_worse",
     "approved_now_failing", "latency_worse", "latency_ungated", "run_score_ungated", "too_few_cases",
     "not_comparable", "not_in_baseline", "lost_scores", "crashes_not_compared", "crashes_left_out",
-    "run_score_worse",
+    "run_score_worse", "baseline_lacks_score", "broken_by_dependencies",
+    # Doubts
+    "open_suspects", "mean_leans_worse", "loss_not_ruled_out", "base_fails_now", "base_has_our_dependencies",
+    "base_cannot_run", "slow_loss",
     # Floors, ceilings and required cases
     "mean_limit", "mean_limit_with_crashes", "p95_limit", "case_limit", "run_score_limit",
     "usage_left_out", "usage_unknown", "price_unknown", "required_failed", "required_unscored",
@@ -41,6 +45,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     better: Direction | None = None
     detail: str = ""  # quoted from elsewhere, such as an exception's message
     failure: Failure | None = None
+    calls: int = 0  # the agent calls that would settle a doubt
     on_baseline: bool = False  # another baseline might not give it
     under: Literal["policy", "base_policy", "approved"] = "policy"
     text: str = ""  # its sentence, in a summary only

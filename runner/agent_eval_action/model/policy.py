@@ -63,10 +63,17 @@ class MetricRule(PolicyTable):
         about("How much worse than the baseline is acceptable, in the metric's unit or as a percentage."),
     ] = None
     deterministic: Annotated[bool, DETERMINISTIC] = False
+    detect: Annotated[
+        Positive | None,
+        about("Buy trials, within `confirm_budget`, until a loss of this size is found or ruled out."),
+    ] = None
 
     def contradiction(self) -> str | None:
-        if self.better is None and (self.primary or self.deterministic or self.tolerance is not None):
-            return 'needs `better = "higher"` or "lower" beside `primary`, `deterministic` or `tolerance`'
+        if self.better is None and (
+            self.primary or self.deterministic or self.detect or self.tolerance is not None
+        ):
+            keys = "`primary`, `deterministic`, `detect` or `tolerance`"
+            return f'needs `better = "higher"` or "lower" beside {keys}'
         for scope in ("", "case_"):
             floor, ceiling = getattr(self, f"{scope}min"), getattr(self, f"{scope}max")
             if floor is not None and ceiling is not None and floor > ceiling:
@@ -160,7 +167,7 @@ class Policy(PolicyTable):
     metrics: Annotated[dict[str, MetricRule], about("Rules, by the metric's name.")] = {}
     experiments: Annotated[dict[str, ExperimentRules], about("Overrides, by the experiment's name.")] = {}
     baseline: Annotated[str | None, about("A file that `agent-eval approve` wrote, to gate against.")] = None
-    confirm: Annotated[bool, about("Run cases that seem broken again, to tell a break from noise.")] = True
+    confirm: Annotated[bool, about("Run cases again where there is doubt, to tell a loss from noise.")] = True
     confirm_budget: Annotated[int, Meta(ge=0), about("The most extra agent calls to spend on that.")] = 200
     trials: Annotated[Count, about("How many times to run each case.")] = 1
     max_concurrency: Annotated[Count | None, about("Cases at one time. It beats the script's own.")] = None

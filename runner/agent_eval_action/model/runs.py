@@ -94,6 +94,9 @@ class Trial(Record):
     judge_cost_usd: float | None = None
     trace_id: str | None = None
     observation_id: str | None = None
+    # These two are for re-runs only.
+    whole_suite: bool = False  # made whatever the case's earlier result, so it counts towards the metrics
+    baseline_id: str | None = None  # the run that a re-run of the base adds to
 
     @property
     def crashed(self) -> bool:
@@ -131,7 +134,7 @@ class Case(Record):
     text_faithful: bool = True  # False where input, expected or metadata was masked or withheld
     planned: int = 1  # trials that this run set out to make
     trials: list[Trial] = []  # by index; in a pooled baseline, the newest run's come first
-    # Confirmation trials. They settle whether a case broke and count towards no metric.
+    # Trials that were bought after a first comparison, to settle a doubt.
     candidate_reruns: list[Trial] = []
     base_reruns: list[Trial] = []
 
@@ -166,6 +169,14 @@ class LangfuseLink(Record):
     experiment_url: str | None = None
 
 
+class AcceptedScores(Record):
+    """The gated scores of the last accepted run in a chain of baselines."""
+
+    created_at: datetime
+    commit: str | None = None
+    trials: dict[str, list[dict[str, float]]] = {}  # by case
+
+
 class Experiment(Record):
     """One call of `run_experiment`."""
 
@@ -181,6 +192,7 @@ class Experiment(Record):
     cases: dict[str, Case] = {}  # in the dataset's order
     run_scores: list[Score] = []
     failures: list[Failure] = []  # of run evaluators
+    accepted: AcceptedScores | None = None  # None where this run is itself the last accepted one
 
     def map_cases(self, change: Callable[[Case], Case]) -> "Experiment":
         return replace(self, cases={key: change(case) for key, case in self.cases.items()})

@@ -15,6 +15,7 @@ from agent_eval_action.model.baseline import BaselineState
 from agent_eval_action.model.findings import Direction, Finding
 
 Status = Literal["passed", "regression", "error"]
+Heading = Status | Literal["not settled"]
 MetricVerdict = Literal["better", "worse", "changed", "within_noise", "untested", "no_baseline"]
 Change = Literal["crashed", "broken", "newly_failing", "worse", "fixed", "better", "changed", "same", "new"]
 
@@ -40,6 +41,9 @@ class Metric(Struct):
     level: float | None = None  # the one-sided level of the test
     p_value: float | None = None
     detectable: float | None = None  # the smallest drop that the test could have caught
+    noise: float | None = None  # the standard deviation that chance gives `delta`
+    broken: int = 0  # cases that are confirmed to have broken on this metric
+    suspected: int = 0  # cases that fell on it, and are neither confirmed nor cleared
     p95: float | None = None
     kind: Literal["score", "run", "usage"] = "score"
     better: Direction | None = None
@@ -93,13 +97,16 @@ class Crash(Struct):
 
 
 class Suspect(Struct):
-    """A case that passed in the baseline and failed here."""
+    """A case that passed in the baseline and failed here, or whose score or cost got far worse."""
 
     case: str
     metric: str
     outcome: Literal["broken", "flaky", "inconclusive"]
     calls_needed: int = 0  # to settle it
     cost_needed_usd: float | None = None
+    # Passes and trials on each side, the first trial included.
+    baseline: tuple[int, int] = (1, 1)
+    candidate: tuple[int, int] = (0, 1)
 
 
 class Share(Struct):
@@ -150,10 +157,12 @@ class ExperimentSummary(Struct):
     has_regression: bool = False  # stays True under an error, which outranks it in `status`
     baseline_blocks: bool = False  # a reason for the regression rests on the baseline
     incomplete: bool = False
+    settled: bool = True  # False where it passed, but `doubts` point to harm, and after an error
+    doubts: list[str] = []
     accepted: list[str] = []  # reasons that the accept label waived
     warnings: list[str] = []  # to show at the top, such as dropped cases
     notes: list[str] = []  # small print
-    findings: list[Finding] = []  # the data behind `reasons`, `accepted`, `warnings` and `notes`
+    findings: list[Finding] = []  # the data behind `reasons`, `doubts`, `accepted`, `warnings` and `notes`
     script: str = ""
     trials: int = 1
     categories: dict[str, Shares] = {}
@@ -168,11 +177,15 @@ class ExperimentSummary(Struct):
     removed: list[str] = []
     edited: list[str] = []
     suspects: list[Suspect] = []
-    reruns: int = 0  # agent calls spent on confirmation
+    reruns: int = 0  # agent calls spent on settling doubts
     crashes: list[Crash] = []
     rows: list[CaseRow] = []  # worst first, at most `MAX_ROWS`
     explanation: Explanation = field(default_factory=Explanation)
     langfuse_url: str | None = None  # the comparison view where both runs are there, else the experiment
+
+    @property
+    def heading(self) -> Heading:
+        return self.status if self.settled or self.status != "passed" else "not settled"
 
 
 class BaselineInfo(Struct):
@@ -205,8 +218,14 @@ class Summary(Struct):
     shard: tuple[int, int] | None = None  # a shard reports errors only; `merge` gives the verdict
     command: str = ""  # reproduces the run locally
     case_text: bool = True
+    settled: bool = True
+    settle_command: str = ""  # would settle the doubts
     spent: Spent = field(default_factory=Spent)
     notes: list[str] = []  # about the whole run, such as a report that failed
+
+    @property
+    def heading(self) -> Heading:
+        return self.status if self.settled or self.status != "passed" else "not settled"
 
     @property
     def has_error(self) -> bool:

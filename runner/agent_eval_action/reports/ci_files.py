@@ -37,6 +37,8 @@ def _gate_tests(suite: Element, experiment: ExperimentSummary) -> None:
     regression, errors = _test(suite, "gate", "no regression"), _test(suite, "gate", "no errors")
     if experiment.has_regression:
         _mark(regression, "failure", reasons, [*experiment.reasons, *experiment.explanation.findings])
+    if experiment.doubts:
+        _mark(regression, "skipped", f"not settled: {' '.join(experiment.doubts)}", experiment.doubts)
     if experiment.has_error:
         lines = [
             line

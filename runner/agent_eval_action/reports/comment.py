@@ -5,13 +5,13 @@ import textwrap
 from dataclasses import dataclass
 
 from agent_eval_action.model.runs import USAGE_METRICS
-from agent_eval_action.model.summary import Attribution, CaseRow, Crash, ExperimentSummary, Status, Summary
+from agent_eval_action.model.summary import Attribution, CaseRow, Crash, ExperimentSummary, Heading, Summary
 from agent_eval_action.reports import case_lines as cases
 from agent_eval_action.reports import markdown, numbers, tables, wording
 from agent_eval_action.reports.markdown import GAP, CommentBlock, code, code_block, fit, prose, size
 from agent_eval_action.text import count, one_line, quoted, without_commands
 
-ICONS: dict[Status, str] = {"passed": "✅", "regression": "❌", "error": "🚨"}
+ICONS: dict[Heading, str] = {"passed": "✅", "not settled": "⚠️", "regression": "❌", "error": "🚨"}
 MAX_OVERVIEW_ROWS = 10
 MAX_SECTIONS = 40
 SMALLEST_SECTION = 1_500
@@ -36,7 +36,7 @@ class Links:
 
 def render_comment(summary: Summary, links: Links | None = None, *, limit: int = 60_000) -> str:
     """At most `limit` characters and bytes. The verdict comes first; rows go first when room is short."""
-    icon = "🧩" if summary.shard and summary.status == "passed" else ICONS[summary.status]
+    icon = "🧩" if summary.shard and summary.status == "passed" else ICONS[summary.heading]
     heading = f"### {icon} {prose(wording.headline(summary))}"
     experiments = wording.worst_first(summary)
     only = experiments[0] if len(experiments) == 1 else None
@@ -45,7 +45,7 @@ def render_comment(summary: Summary, links: Links | None = None, *, limit: int =
     body = fit(_section(summary, only, is_alone=True), room) if only else _several(summary, experiments, room)
     page = without_commands(GAP.join(filter(None, [heading, body, ending])) + "\n")
     # A limit may be too small even for the heading.
-    return page if size(page) <= limit else f"### {icon} {summary.status}\n"[: limit // 2]
+    return page if size(page) <= limit else f"### {icon} {summary.heading}\n"[: limit // 2]
 
 
 def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) -> str:
@@ -61,7 +61,7 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
         title = (
-            f"{ICONS[experiment.status]} {markdown.html_code(experiment.name)} {wording.outcome(experiment)}"
+            f"{ICONS[experiment.heading]} {markdown.html_code(experiment.name)} {wording.outcome(experiment)}"
         )
         head, tail = f"<details><summary>{title}</summary><dl><dd>{GAP}", f"{GAP}</dd></dl></details>"
         share = room // min(len(experiments) - place, 4)
@@ -76,14 +76,14 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
 
 def _overview_row(experiment: ExperimentSummary) -> str:
     why = [
-        *experiment.reasons[:1],
+        *(experiment.reasons or experiment.doubts)[:1],
         *(f"⚠️ {warning}" for warning in experiment.warnings[:1]),
         *experiment.explanation.findings[:1],
     ]
     return markdown.table_row(
         [
             code(experiment.name, 60),
-            f"{ICONS[experiment.status]}&nbsp;{experiment.status}",
+            f"{ICONS[experiment.heading]}&nbsp;{experiment.heading.replace(' ', '&nbsp;')}",
             f"{experiment.scored:,}&nbsp;of&nbsp;{experiment.cases:,}" if experiment.cases else "",
             " ".join(prose(wording.sentence(text), 200) for text in why),
         ]
@@ -93,6 +93,11 @@ def _overview_row(experiment: ExperimentSummary) -> str:
 def _reproduce(summary: Summary) -> CommentBlock:
     command = one_line(summary.command, 2_000)
     return CommentBlock([code_block([command], "sh") if command else ""]).folded("Reproduce locally", rank=1)
+
+
+def _settle(summary: Summary) -> CommentBlock:
+    command = one_line(summary.settle_command, 2_000)
+    return CommentBlock([code_block([command], "sh") if command else ""])
 
 
 def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> CommentBlock:
@@ -113,7 +118,7 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
     context, alerts = ([wording.baseline(summary)], wording.alerts(summary)) if is_alone else ([], [])
     explanation = experiment.explanation
     main_metrics, other_metrics = tables.metric_tables(experiment)
-    reasons = [wording.sentence(reason) for reason in experiment.reasons]
+    reasons = [wording.sentence(reason) for reason in experiment.reasons or experiment.doubts]
     lone_reason = reasons if len(reasons) == 1 else []
     opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
     groups = tables.group_table(experiment)
@@ -123,6 +128,7 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
     return [
         _bullets([] if lone_reason else reasons, most=2 * MAX_SENTENCES),
         CommentBlock([opening]),
+        _settle(summary) if experiment.doubts else CommentBlock([]),
         _warnings([*alerts, *map(wording.sentence, experiment.warnings)]),
         _bullets(list(map(wording.sentence, experiment.accepted)), "Accepted, so not blocking:"),
         _table(main_metrics),

@@ -7,9 +7,10 @@ from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.runs import Failure
 from agent_eval_action.model.summary import ExperimentSummary
 from agent_eval_action.reports import numbers
-from agent_eval_action.text import count, listed, shortened
+from agent_eval_action.text import count, listed, quoted, shortened
 
 MAX_MESSAGE = 1_000
+MAX_COUNTS = 4
 UNDER = {
     "policy": "",
     "base_policy": "Under the base branch's policy: ",
@@ -50,8 +51,24 @@ SENTENCES: dict[Rule, str] = {
     "run_score_worse": "{moved}{beyond_tolerance}.",
     "within_tolerance": "{metric} got worse, but is within its tolerance of {limit}.",
     "deterministic_worse": "{metric} is declared deterministic and got worse on {cases}: {names}.",
-    "broken_cases": "{cases} broke on {metric}: {names} failed every trial here and passed 5 in a row on the "
-    "baseline.",
+    "broken_cases": "{cases} broke on {metric}: {counts}.",
+    "broken_by_dependencies": "{cases} passed {metric} in the baseline and now always fail, after a change "
+    "to {detail}: {names}. The base fails too when it is run with the new dependencies.",
+    "baseline_lacks_score": "The policy gates {metric}, and Langfuse has no such score for the baseline. "
+    "Run the baseline again, or choose another.",
+    "open_suspects": "{cases} got worse and may be broken: {counts}.",
+    "base_cannot_run": "{cases} got worse and may be broken: {counts}. Only more trials of the baseline can "
+    "tell, and it cannot be run again. "
+    "Use `--baseline git:REF` or a baseline made with `--trials 6`, or declare the score `deterministic`.",
+    "mean_leans_worse": "{moved}. Chance could explain that, but seldom does.",
+    "loss_not_ruled_out": "A loss of {limit} in {metric} was neither found nor ruled out.",
+    "base_fails_now": "{cases} passed in the baseline and now always fail, on the base commit too: {names}. "
+    "Something outside the code has changed{cause}. Mend that, or accept this run as the new baseline.",
+    "base_has_our_dependencies": "This change touches {detail}, and the base was run with the same installed "
+    "packages. So nothing shows whether they made {cases} fail on both sides: {names}. "
+    "Compare with a stored run.",
+    "slow_loss": "{moved} since the last accepted run, of {detail}. "
+    "Earlier changes may be the cause: losses too small to block have added up.",
     "ungated_worse": "{names} got worse, beyond noise. To block on a score, give it `better` in the policy.",
     "approved_now_failing": "{cases} passed when approved and failed here: {names}. "
     "To block on any such case, give its score `better` and `deterministic = true` in the policy.",
@@ -69,7 +86,8 @@ SENTENCES: dict[Rule, str] = {
     "crashes_not_compared": "{metric} was not compared: {cases} crashed and the policy gives no `better`.",
     "crashes_left_out": "{metric} leaves out the cases that crashed.",
     "mean_limit": "{metric} is {value}, {breach} {limit}.",
-    "mean_limit_with_crashes": "With crashed cases at their worst, {metric} is {value}, {breach} {limit}.",
+    "mean_limit_with_crashes": "With crashed and unscored cases at their worst, {metric} is {value}, "
+    "{breach} {limit}.",
     "p95_limit": "The p95 of {metric} is {value}, {breach} {limit}.",
     "case_limit": "{metric} is {breach} {limit} on {cases}: {names}.",
     "run_score_limit": "{metric} is one number a run, so it has no cases or p95. Use `min` or `max`.",
@@ -124,9 +142,24 @@ def finding_sentence(finding: Finding, experiment: ExperimentSummary) -> str:
         and_tolerance=f" and its tolerance of {limit}" if bound else "",
         beyond_tolerance=f", beyond its tolerance of {limit}" if bound else "",
         paired=f"{'up to ' * (finding.value != bound)}{bound} case{'s' * (bound != 1)}",
+        counts=_counts(finding, experiment),
         breach="below the floor of" if finding.better == "higher" else "above the ceiling of",
         cause=f" ({detail.rstrip('.')})" if detail else "",
     )  # fmt: skip
+
+
+def _counts(finding: Finding, experiment: ExperimentSummary) -> str:
+    """`refund-7` (base 9 of 10, this change 0 of 10)"""
+    suspects = {suspect.case: suspect for suspect in experiment.suspects}
+    shown = [
+        quoted(name)
+        + (" (base {} of {}, this change {} of {})".format(*one.baseline, *one.candidate) if one else "")
+        for name in finding.names[:MAX_COUNTS]
+        for one in [suspects.get(name) if finding.under != "approved" else None]
+    ]
+    return ", ".join(shown) + (
+        f" and {len(finding.names) - MAX_COUNTS:,} more" if finding.names[MAX_COUNTS:] else ""
+    )
 
 
 def _figures(metric: str, *pair: float | str | None) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from agent_eval_action.comparison.explanation import tallies
 from agent_eval_action.comparison.explanation.diff import diff_steps
 from agent_eval_action.comparison.explanation.explain import explain
-from agent_eval_action.comparison.pairing import ScoreTable, exceeds
+from agent_eval_action.comparison.pairing import ScoreTable, exceeds, mean
 from agent_eval_action.comparison.rules.coverage import errored_cases, unfinished_cases
+from agent_eval_action.comparison.rules.suspects import trial_price
 from agent_eval_action.comparison.verdict import ExperimentVerdict, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Severity
@@ -29,7 +30,7 @@ from agent_eval_action.model.summary import (
 )
 from agent_eval_action.reports import sentences
 from agent_eval_action.reports.numbers import money
-from agent_eval_action.text import shortened
+from agent_eval_action.text import count, shortened
 
 MAX_CAUSES = 20
 INCOMPLETE = ("unfinished_cases", "script_stopped", "script_unfinished")
@@ -51,6 +52,7 @@ def summarize(
     return Summary(
         format=SUMMARY_FORMAT,
         status=verdict.status,
+        settled=verdict.settled,
         experiments=experiments,
         created_at=candidate.created_at,
         commit=candidate.git.commit if candidate.git else None,
@@ -72,19 +74,20 @@ def _baseline(baseline: Baseline) -> BaselineInfo:
 
 
 def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
-    pair, experiment, errored = own.pair, own.pair.candidate, errored_cases(own.pair.candidate)
+    pair, experiment, errored = own.pair, own.experiment, errored_cases(own.experiment)
     standing = [finding for finding in own.findings if finding.blocks and finding.severity != "error"]
     blocked = {finding.metric for finding in standing}
     cleared = [suspect.case for suspect in own.suspects if suspect.outcome == "flaky"]
     failures = [finding.failure for finding in reversed(own.findings) if finding.failure]
     summary = ExperimentSummary(
-        own.name,
+        own.experiment.name,
         own.status,
-        script=own.script,
+        script=own.experiment.script,
         cases=len(experiment.cases),
         errored=len(errored),
         scored=len(experiment.cases) - len({*errored, *unfinished_cases(experiment)}),
         has_error=own.status == "error",
+        settled=own.status != "error" and not own.doubts,
         has_regression=bool(standing),
         baseline_blocks=any(finding.on_baseline for finding in standing),
         incomplete=any(finding.rule in INCOMPLETE for finding in own.findings),
@@ -100,7 +103,8 @@ def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
         added=pair.added,
         removed=pair.removed,
         edited=pair.edited,
-        suspects=own.suspects,
+        # Once something has blocked, an open suspect needs no settling.
+        suspects=[one for one in own.suspects if one.outcome != "inconclusive" or not standing],
         reruns=sum(len(case.all_trials) - len(case.trials) for case in experiment.cases.values()),
         crashes=[Crash(sentences.place(f), sentences.describe(f), f.traceback) for f in failures]
         + _crashes(experiment),
@@ -108,13 +112,19 @@ def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
         explanation=_explanation(own, verdict),
         langfuse_url=experiment_url(experiment, pair.baseline),
     )
-    summary.findings = [replace(one, text=sentences.finding_sentence(one, summary)) for one in own.findings]
+    shown = [one for one in own.findings if one.severity != "doubt" or one in own.doubts]
+    summary.findings = [replace(one, text=sentences.finding_sentence(one, summary)) for one in shown]
 
     def texts(severity: Severity) -> list[str]:
         return list(dict.fromkeys(one.text for one in summary.findings if one.severity == severity))
 
     summary.reasons = texts("error") + texts("threshold") + texts("regression")
     summary.accepted, summary.warnings, summary.notes = texts("accepted"), texts("warning"), texts("note")
+    summary.doubts = texts("doubt")
+    if calls := sum(doubt.calls for doubt in own.doubts):
+        price = mean([cost for case in experiment.cases.values() if (cost := trial_price(case)) is not None])
+        about = f" (about {money(calls * price)})" if price else ""
+        summary.doubts.append(f"About {count(calls, 'more agent call')}{about} would settle it.")
     return summary
 
 

@@ -118,7 +118,7 @@ def metric_table(experiment: ExperimentSummary, names: list[str]) -> Table:
                 result,
             ]
         )
-        tones.append(tone if metric.blocks or stands_out(name, metric) else "plain")
+        tones.append(tone if metric.blocks or metric.suspected or stands_out(name, metric) else "plain")
     header = ["Metric", "Baseline", "This run", "Change", "Interval", "Cases", "Result"]
     table = _without_empty_columns(Table(header, rows, tones if any(row[-1] for row in rows) else None))
     if overall:
@@ -142,6 +142,13 @@ def _unmoved(metric: Metric) -> bool:
 
 
 def _result(metric: Metric, *, accepted: bool) -> tuple[str, Tone]:
+    if metric.verdict != "worse" and (metric.broken or metric.suspected):
+        said = (
+            f"{count(metric.broken, 'case')} broke"
+            if metric.broken
+            else f"{count(metric.suspected, 'case')} fell"
+        )
+        return said, "bad" if metric.blocks else "warn"
     if metric.blocks:
         return "worse" if metric.verdict == "worse" else "fails the gate", "bad"
     match metric.verdict:

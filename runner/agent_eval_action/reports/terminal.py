@@ -19,7 +19,7 @@ SENTENCE_CHARACTERS = 1_500
 MIN_LABEL_COLUMNS = 8
 
 _STYLES = {"title": "bold", "bad": "red", "warn": "yellow", "good": "green"}
-_STYLES |= {"passed": "green", "regression": "red", "error": "red"}
+_STYLES |= {"passed": "green", "regression": "red", "error": "red", "not settled": "yellow"}
 _STYLES |= {"-": "red", "!": "yellow", "+": "green"}  # the signs of a diff
 
 
@@ -27,7 +27,7 @@ def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) 
     page = _Page(max(width, 40), colour)
     done = summary.shard and summary.status == "passed"
     page.say(
-        f"{'DONE' if done else summary.status.upper()}: {wording.headline(summary)}", tone=summary.status
+        f"{'DONE' if done else summary.heading.upper()}: {wording.headline(summary)}", tone=summary.heading
     )
     experiments = wording.worst_first(summary)
     if len(experiments) == 1:
@@ -37,14 +37,16 @@ def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) 
         page.sentences(wording.alerts(summary), "Warning: ", "warn")
         for experiment in experiments:
             result = f"{one_line(experiment.name, 80)} {wording.outcome(experiment)}"
-            page.title(f"== {experiment.status.upper()}: {result}", experiment.status)
+            page.title(f"== {experiment.heading.upper()}: {result}", experiment.heading)
             _experiment(page, experiment, "", [])
+    if summary.settle_command:  # unwrapped, so that it can be copied
+        page.lines += ["", f"To settle it: {one_line(summary.settle_command, 2_000)}"]
     return without_commands("\n".join(page.lines).rstrip())
 
 
 def _experiment(page: "_Page", experiment: ExperimentSummary, baseline: str, alerts: list[str]) -> None:
     explanation = experiment.explanation
-    page.sentences(experiment.reasons, "- ")
+    page.sentences(experiment.reasons or experiment.doubts, "- ")
     page.say(f"{wording.scope(experiment)} {baseline}")
     page.sentences([*alerts, *experiment.warnings], "Warning: ", "warn")
     page.sentences(experiment.accepted, "Accepted: ", "warn")

@@ -2,17 +2,24 @@
 
 from datetime import UTC, datetime
 
-from agent_eval_action.model.summary import EXIT_CODES, Crash, ExperimentSummary, Summary, Suspect
+from agent_eval_action.model.summary import EXIT_CODES, Crash, ExperimentSummary, Summary
 from agent_eval_action.reports import numbers
 from agent_eval_action.text import count, last_lines, listed, one_line, quoted
 
 MAX_NAMES = 8
 MAX_CATEGORIES = 5
+ACCEPTABLE_DOUBTS = ("slow_loss", "base_fails_now")
+HOW_TO_ACCEPT = (
+    "If this change is intended, give the pull request the label `agent-eval:accept` and run the job again. "
+    "Locally, run with `--set-baseline`, or `agent-eval approve` where the baseline is an approved file."
+)
 LIBRARY_FRAMES = "  … in installed packages"
 
 
 def worst_first(summary: Summary) -> list[ExperimentSummary]:
-    return sorted(summary.experiments, key=lambda one: (-EXIT_CODES[one.status], not one.warnings))
+    return sorted(
+        summary.experiments, key=lambda one: (-EXIT_CODES[one.status], one.settled, not one.warnings)
+    )
 
 
 def headline(summary: Summary) -> str:
@@ -31,10 +38,16 @@ def headline(summary: Summary) -> str:
         return f"{errors:,} of {len(experiments):,} experiments ended with errors{also}"
     if regressions:
         return f"{regressions:,} of {len(experiments):,} experiments regressed"
+    if doubted := sum(not one.settled for one in experiments):
+        return (
+            f"{doubted:,} of {len(experiments):,} experiments {'is' if doubted == 1 else 'are'} not settled"
+        )
     return f"All {len(experiments):,} experiments passed"
 
 
 def outcome(experiment: ExperimentSummary) -> str:
+    if experiment.heading == "not settled":
+        return "is not settled"
     if experiment.status == "passed":
         return "passed, with accepted changes" if experiment.accepted else "passed"
     if experiment.status == "regression":
@@ -99,7 +112,11 @@ def alerts(summary: Summary) -> list[str]:
 
 def small_print(experiment: ExperimentSummary) -> list[str]:
     """What qualifies the verdict, most important first."""
-    lines = _suspects(experiment.suspects)
+    lines = []
+    if any(one.severity == "regression" or one.rule in ACCEPTABLE_DOUBTS for one in experiment.findings):
+        lines.append(HOW_TO_ACCEPT)
+    if flaky := [one.case for one in experiment.suspects if one.outcome == "flaky"]:
+        lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
     if experiment.status == "passed" and not experiment.accepted:
         if ungated := [name for name, metric in experiment.metrics.items() if metric.verdict == "changed"]:
             lines.append(
@@ -134,7 +151,7 @@ def details(experiment: ExperimentSummary) -> list[str]:
         each = ", ".join(f"pass^{k} {numbers.number(rate)}" for k, rate in enumerate(rates[:10], start=1))
         lines.append(f"{quoted(name)}, the chance that all of k trials pass: {each}.")
     if experiment.reruns:
-        lines.append(f"Confirming suspect cases took {count(experiment.reruns, 'more agent call')}.")
+        lines.append(f"Settling doubts took {count(experiment.reruns, 'more agent call')}.")
     if experiment.total_cost_usd is not None:
         lines.append(f"The agent cost {numbers.money(experiment.total_cost_usd)} in all.")
     if experiment.judge_cost_usd is not None:
@@ -191,20 +208,6 @@ def _without_libraries(traceback: str) -> str:
         elif lines[-1:] != [LIBRARY_FRAMES]:
             lines.append(LIBRARY_FRAMES)
     return "\n".join(lines)
-
-
-def _suspects(suspects: list[Suspect]) -> list[str]:
-    unsettled = [suspect for suspect in suspects if suspect.outcome == "inconclusive"]
-    lines = []
-    if open_ := list(dict.fromkeys(suspect.case for suspect in unsettled)):
-        calls = sum(suspect.calls_needed for suspect in unsettled)
-        costs = [s.cost_needed_usd for s in unsettled if s.cost_needed_usd is not None]
-        price = f" (about {numbers.money(sum(costs))})" if len(costs) == len(unsettled) else ""
-        settle = f" Up to {count(calls, 'more agent call')}{price} would settle it." if calls else ""
-        lines.append(f"Inconclusive, not blocking: {names(open_)} passed before and failed here.{settle}")
-    if flaky := list(dict.fromkeys(suspect.case for suspect in suspects if suspect.outcome == "flaky")):
-        lines.append(f"Flaky, not broken, as other trials show: {names(flaky)}.")
-    return lines
 
 
 def _because(reason: str) -> str:

@@ -6,14 +6,12 @@ A plain run, trials, shards, resuming and merging are all `Measure`. Confirmatio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
-from agent_eval_action.comparison.rules.suspects import Confirmation
 from agent_eval_action.comparison.verdict import RerunRequest
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Entry, ExperimentStarted, Item, Plan, Replay
@@ -91,6 +89,7 @@ class Assignment:
     experiment: str = ""
     targets: dict[int, tuple[CaseOccurrence, int]] = field(default_factory=dict)  # by entry, with trial index
     rerun: Side | None = None
+    marks: dict[str, Any] = field(default_factory=dict)  # fields of `Trial` that say what a re-run is for
     needs: Callable[[str], bool] = lambda case_id: True  # asked before each trial of a paced plan
 
 
@@ -206,13 +205,14 @@ class Rerun:
         if not (wanted := self.wanted.get(position)):
             return assignment
 
-        confirmation = Confirmation(wanted.experiment, wanted.flips, wanted.budget)
-        counts = confirmation.wanted(self.side)
-        plan.paced = True
+        counts = wanted.cases
+        plan.paced = bool(wanted.flips)
         plan.run_name = f"{wanted.experiment.run_name} ({self.side} re-runs)"
-        assignment = Assignment(
-            plan, wanted.experiment.name, rerun=self.side, needs=partial(confirmation.needs, self.side)
-        )
+        assignment = Assignment(plan, wanted.experiment.name, rerun=self.side, needs=wanted.pace())
+        assignment.marks = {
+            "whole_suite": not wanted.flips,
+            "baseline_id": self.stored.id if self.side == "base" else None,
+        }
         suspects = [
             (number, slot, case)
             for number, slot in enumerate(slots)
@@ -224,7 +224,7 @@ class Rerun:
                 if round_number < counts[case.id]:
                     if case.text_faithful:  # both sides answer to the candidate's expectations
                         slot.unmasked = slot.case = replace(slot.case, metadata=case.metadata)
-                    index = len(case.trials_of(self.side)) + round_number
+                    index = max((t.index + 1 for t in case.trials_of(self.side)), default=0) + round_number
                     assignment.targets[len(plan.entries)] = (slot, index)
                     plan.entries.append(Entry(number, counted=False))
         return assignment

@@ -119,7 +119,12 @@ class Recorder:
         trial = graded_trial(event, index, slot.unmasked, masked, state.policy, state.prices)
         verdicts = state.judges.submit(slot.case, trial) if state.policy.judges else None
         self._journal.append(
-            TrialLine(self.assignment.experiment, slot.case.id, trial, self.assignment.rerun)
+            TrialLine(
+                self.assignment.experiment,
+                slot.case.id,
+                replace(trial, **self.assignment.marks),
+                self.assignment.rerun,
+            )
         )
         self._write_back(trial, trial)
         state.budget.charge_agent(trial)

@@ -84,7 +84,7 @@ class Runner:
                 if not launcher.path(script).exists():
                     continue
                 own = {request.position: request for request in requests if request.script == script}
-                cases = count(sum(len(request.flips) for request in own.values()), "flipped case")
+                cases = count(sum(len(request.cases) for request in own.values()), "case")
                 log(f"Re-running {cases} on the {side} side.\n")
                 ended = ScriptPass(script, Rerun(side, own, stored), launcher, journal, self.state).run()
                 if cause := Privacy(self.candidate).script(ended).trouble:

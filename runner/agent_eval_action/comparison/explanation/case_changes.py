@@ -25,7 +25,9 @@ class CaseChanges:
         for key in pair.shared:
             self.changes[key] = self._classify(pair.before.means[key], pair.after.means[key])
         for key in self.changes:
-            if any(trial.failures for trial in pair.after.cases[key].trials):
+            # A grader that failed must not hide what the other scores show.
+            hides = key not in pair.after.crashes and self.changes[key] in ("newly_failing", "worse")
+            if key in pair.after.failed and not hides:
                 self.changes[key] = "crashed"
         self.changes.update(dict.fromkeys(broken, "broken"))
 

@@ -42,10 +42,11 @@ def pass_k(pair: Pair, policy: Policy) -> dict[str, list[float]]:
     curves = {}
     for name in filter(pair.pass_fail, pair.after.scores):
         passing = pair.passing_value(name, policy)
+        gaps = set(pair.gaps(name))
         tallies: Counter[tuple[int, int]] = Counter()
-        for key in pair.counting_crashes(name, "higher"):
+        for key in pair.at_worst(name, "higher"):
             values = [row[name] for row in pair.after.trials[key] if name in row]
-            tallies[values.count(passing), len(values) + pair.after.crashes.get(key, 0)] += 1
+            tallies[values.count(passing), len(pair.after.trials[key]) if key in gaps else len(values)] += 1
         if (most := min(trials for _, trials in tallies)) > 1:
             curves[name] = [
                 fsum(cases * comb(passes, k) / comb(trials, k) for (passes, trials), cases in tallies.items())
@@ -117,7 +118,7 @@ def _groups(
 ) -> Iterator[Group]:
     """Crashes count as they do for the whole metric."""
     before, crashes = pair.before.by_case(name) if pair.shared else {}, pair.after.crashes
-    after = pair.counting_crashes(name, better) if before and better else pair.after.by_case(name)
+    after = pair.at_worst(name, better) if before and better else pair.after.by_case(name)
     for label, keys in members.items():
         if not before:
             values = [after[key] for key in keys if key in after]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean
+from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean, percentile_95
 from agent_eval_action.model.findings import Direction, Finding, Rule
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.runs import Trial
@@ -30,7 +30,7 @@ def check_limits(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iter
             if whole and on_mean is not None:
                 yield from _mean_limit(name, metric, on_mean, better, pair)
             if whole and on_p95 is not None:
-                yield from _breach("p95_limit", name, metric.p95, on_p95, better)
+                yield from _breach("p95_limit", name, _p95(name, metric, better, pair), on_p95, better)
             if on_cases is not None:
                 yield from _case_limit(name, on_cases, better, pair)
     yield from _required(pair, policy)
@@ -48,17 +48,28 @@ def _breach(rule: Rule, name: str, value: float | None, limit: float, better: Di
 def _mean_limit(name: str, metric: Metric, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
     if breach := [*_breach("mean_limit", name, metric.value, limit, better)]:
         yield from breach
-    elif metric.kind == "score" and pair.after.crashes:
-        counted = mean(list(pair.counting_crashes(name, better).values()))
+    elif pair.gaps(name):
+        counted = mean(list(pair.at_worst(name, better).values()))
         yield from _breach("mean_limit_with_crashes", name, counted, limit, better)
+
+
+def _trial_values(name: str, better: Direction, pair: Pair) -> dict[str, list[float]]:
+    known = {key: [row[name] for row in rows if name in row] for key, rows in pair.after.trials.items()}
+    return known | pair.with_gaps(name, better)
+
+
+def _p95(name: str, metric: Metric, better: Direction, pair: Pair) -> float | None:
+    if not pair.gaps(name):
+        return metric.p95
+    return percentile_95([value for values in _trial_values(name, better, pair).values() for value in values])
 
 
 def _case_limit(name: str, limit: float, better: Direction, pair: Pair) -> Iterator[Finding]:
     """Every trial counts, so that a runaway cannot hide in its case's mean."""
     past = [
         key
-        for key, rows in pair.after.trials.items()
-        if any(name in row and _past(row[name], limit, better) for row in rows)
+        for key, values in _trial_values(name, better, pair).items()
+        if any(_past(value, limit, better) for value in values)
     ]
     if past:
         yield Finding("regression", "case_limit", name, past, limit=limit, better=better)
@@ -104,11 +115,12 @@ def _required(pair: Pair, policy: Policy) -> Iterator[Finding]:
     limited = [
         name for name, rule in policy.metrics.items() if (rule.case_min, rule.case_max) != (None, None)
     ]
+    unscored = [{*pair.gaps(name), *pair.lost(name)} for name in passing]
     failed, unjudged = [], []
     for key in required:
         rows = pair.after.trials[key]
         missed = any(row.get(name, value) != value for row in rows for name, value in passing.items())
-        if missed or key in pair.after.crashes:
+        if missed or key in pair.after.crashes or any(key in gaps for gaps in unscored):
             failed.append(key)
         elif not all(any(name in row for name in (*passing, *limited)) for row in rows):
             unjudged.append(key)

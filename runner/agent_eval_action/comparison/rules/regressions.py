@@ -8,6 +8,7 @@ from agent_eval_action.comparison.metrics import crashed_pairs
 from agent_eval_action.comparison.pairing import Pair, exceeds, loss
 from agent_eval_action.model.findings import Finding
 from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.runs import USAGE_METRICS
 from agent_eval_action.model.summary import Metric
 
 USAGE_TOLERANCE = "10%"
@@ -15,6 +16,10 @@ USAGE_TOLERANCE = "10%"
 
 def gates_on_baseline(policy: Policy) -> bool:
     return any(rule.better and name != "latency_s" for name, rule in policy.metrics.items())
+
+
+def tolerance_of(name: str, rule: MetricRule) -> float | str | None:
+    return USAGE_TOLERANCE if rule.tolerance is None and name in USAGE_METRICS else rule.tolerance
 
 
 def allowance(tolerance: float | str | None, baseline: float) -> float:
@@ -66,7 +71,7 @@ def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
 def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Iterator[Finding]:
     assert rule.better and metric.delta is not None
     assert metric.baseline is not None and metric.paired_value is not None
-    tolerance = USAGE_TOLERANCE if rule.tolerance is None and metric.kind == "usage" else rule.tolerance
+    tolerance = tolerance_of(name, rule)
     allowed = allowance(tolerance, metric.baseline)
     if rule.deterministic and pair.pass_fail(name) and metric.paired:
         metric.detectable = 1 / metric.paired
@@ -90,13 +95,15 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
 
 def _case_changes(name: str, rule: MetricRule, pair: Pair) -> Iterator[Finding]:
     assert rule.better
-    before, after = pair.before.by_case(name), pair.after.by_case(name)
+    before = pair.before.by_case(name)
     had = [key for key in pair.shared if key in before]
-    if lost := [key for key in had if key not in after and key not in pair.after.crashes]:
+    if lost := pair.lost(name) if name not in USAGE_METRICS else []:
         yield Finding("warning", "lost_scores", name, lost)
     if not rule.deterministic:
         return
-    after = pair.counting_crashes(name, rule.better)
+    after = pair.at_worst(name, rule.better) | dict.fromkeys(
+        lost, pair.worst(name, rule.better) if lost else 0
+    )
     bars = {key: loss(before[key], rule.better) + allowance(rule.tolerance, before[key]) for key in had}
     if worse := [key for key in had if key in after and exceeds(loss(after[key], rule.better), bars[key])]:
         yield Finding("regression", "deterministic_worse", name, worse, on_baseline=True)

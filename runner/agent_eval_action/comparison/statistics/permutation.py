@@ -1,7 +1,7 @@
 """Within-case permutation tests. A test rejects exactly when its interval leaves out zero."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
@@ -79,18 +79,14 @@ class Samples:
         lengths = [len(rows) for side in sides for rows in side]
         self._cell = np.repeat(np.arange(len(lengths)), lengths)  # twice the case, plus 1 for the candidate
         self._cells = len(lengths)
-        self._crashed = np.zeros(len(self._rows), dtype=bool)
-        for number, key in enumerate(keys):
-            if key in pair.after.crashes:
-                start = np.searchsorted(self._cell, 2 * number + 1)
-                crashed = [trial.crashed for trial in pair.after.cases[key].trials]
-                self._crashed[start : start + len(crashed)] = crashed
+        self._place = {key: number for number, key in enumerate(keys)}
 
-    def of(self, name: str, crashed_as: float | None) -> Sample:
-        """The cases with a value on both sides. Crashed candidate trials take `crashed_as`, or leave."""
+    def of(self, name: str, gaps: Collection[str], worst: float) -> Sample:
+        """The cases with a value on both sides. In `gaps`, a candidate's missing value is `worst`."""
         values = np.array([row.get(name, nan) for row in self._rows], dtype=np.float64)
-        if crashed_as is not None:
-            values[self._crashed] = crashed_as
+        if gaps:
+            in_gap = np.isin(self._cell, [2 * self._place[key] + 1 for key in gaps if key in self._place])
+            values[in_gap & np.isnan(values)] = worst
         known = ~np.isnan(values)
         values = values[known]
         old, new = np.bincount(self._cell[known], minlength=self._cells).reshape(-1, 2).T
@@ -211,6 +207,7 @@ class Significance:
     level: float  # one-sided
     p_fall: float
     p_rise: float
+    noise: float  # the standard deviation of the shuffled mean change
     detectable: float | None  # the change that the test catches four times in five
 
 
@@ -273,6 +270,7 @@ def _sampled(sample: Sample, sums: Floats, moves: Floats, allowed: int) -> Signi
         level=level,
         p_fall=(1 + int((gaps >= 0).sum())) / (SHUFFLES + 1),
         p_rise=(1 + int((gaps <= 0).sum())) / (SHUFFLES + 1),
+        noise=float(sums.std()) / sample.size,
         detectable=_detectable(sample, float(sums.std()) / sample.size, level) if rank >= 0 else None,
     )
 
@@ -309,6 +307,7 @@ def _exact(sample: Sample, level: float) -> Significance:
         level=level,
         p_fall=float(at_most[observed].clip(SMALLEST_P, 1)),
         p_rise=float(at_least[observed].clip(SMALLEST_P, 1)),
+        noise=deviation * unit,
         detectable=_detectable(sample, deviation * unit, level),
     )
 

@@ -1,0 +1,146 @@
+"""Which trials are worth buying next, within `confirm_budget`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import ceil, log
+from statistics import NormalDist
+
+from agent_eval_action.comparison.pairing import Pair, loss
+from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
+from agent_eval_action.comparison.rules.suspects import MAX_TRIALS, SIDES, SPARE_RERUNS, Flip
+from agent_eval_action.model.policy import MetricRule
+from agent_eval_action.model.runs import Experiment, Side, digest
+from agent_eval_action.model.summary import Metric
+
+FRONT_RUNNERS = 3
+# These three are multiples of the level of a metric's test.
+CLEAR = 1 / 8  # a loss with a p-value under this blocks at once; a weaker one is looked at again
+DOUBTFUL = 3  # with no more trials to be had, a loss with a p-value under this is not settled
+LEANING = 9  # a loss with a p-value under this gets more trials
+SMALLEST_LEAN = 0.04  # of the score's scale
+RULED_OUT = 7  # how many times likelier no loss must be than the loss to `detect`
+SMALLEST_ROUND = 0.2  # of the cases
+
+
+def calls_made(experiment: Experiment) -> int:
+    return sum(len(case.candidate_reruns) + len(case.base_reruns) for case in experiment.cases.values())
+
+
+def is_clear(metric: Metric) -> bool:
+    return metric.p_value is None or metric.level is None or metric.p_value <= CLEAR * metric.level
+
+
+def leans_worse(name: str, metric: Metric, rule: MetricRule, pair: Pair, within: float = LEANING) -> bool:
+    """The mean got worse by a size that matters, though chance might explain it."""
+    if not (metric.gated and metric.noise and metric.level and rule.better) or rule.deterministic:
+        return False
+    assert metric.delta is not None and metric.baseline is not None
+    lost = _loss(metric)
+    scale = 1 if metric.kind == "score" and pair.worst(name, "lower") == 1 else abs(metric.baseline)
+    matters = lost > allowance(tolerance_of(name, rule), metric.baseline) + 1e-9
+    unlikely = NormalDist().cdf(-lost / metric.noise) <= within * metric.level
+    # One case alone is for the case check.
+    is_large = lost >= scale * max(SMALLEST_LEAN, 1.5 / metric.paired) - 1e-9
+    return matters and unlikely and (is_large or metric.verdict == "worse")
+
+
+def may_hide(metric: Metric, rule: MetricRule, pair: Pair) -> bool:
+    """Whether a loss of the size to `detect` is still possible, by a sequential likelihood ratio."""
+    if not rule.detect or rule.deterministic or metric.noise is None or metric.verdict == "better":
+        return False
+    # With no noise seen yet, that loss would still have shown in only so many trials.
+    trials = sum(len(pair.after.trials[key]) for key in pair.shared)
+    variance = max(
+        metric.noise**2, rule.detect / 2 / trials if metric.kind == "score" and rule.detect <= 1 else 0
+    )
+    return (rule.detect / 2 - _loss(metric)) * rule.detect < log(RULED_OUT) * variance
+
+
+def _loss(metric: Metric) -> float:
+    """On the scale that was tested: for cost and tokens, that of the typical case."""
+    change = metric.delta if metric.relative is None else metric.relative * (metric.baseline or 0)
+    return loss(change or 0, metric.better or "higher")
+
+
+def calls_to_settle(metric: Metric, rule: MetricRule, pair: Pair) -> int:
+    """Enough more trials of both sides that a loss of the size seen, or to `detect`, would be found."""
+    size = rule.detect or _loss(metric)
+    made = sum(len(pair.after.trials[key]) + len(pair.before.trials[key]) for key in pair.shared)
+    more = made * (((metric.detectable or 2 * size) / size) ** 2 - 1)
+    return 2 * len(pair.shared) * max(1, ceil(more / 2 / len(pair.shared)))
+
+
+def next_round(pair: Pair, left: int, sides: Sequence[Side]) -> tuple[Side, list[str]] | None:
+    """One more trial of every case, on the side that has fewer. A short budget covers a part of the cases.
+
+    That part is chosen by id and never by result, so its trials count as any others do.
+    """
+    if left < max(1, SMALLEST_ROUND * len(pair.shared)):
+        return None
+    tables = {"candidate": pair.after, "base": pair.before}
+    side = min(sides, key=lambda side: sum(len(tables[side].trials[key]) for key in pair.shared))
+    return side, sorted(pair.shared, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
+
+
+class Confirmation:
+    """Decides which re-runs of one experiment's suspects are worth a call. Ask `needs` before each."""
+
+    def __init__(self, flips: Sequence[Flip], left: int) -> None:
+        self._left = left
+        self._flips: dict[str, list[Flip]] = defaultdict(list)
+        for flip in flips:
+            self._flips[flip.case.id].append(flip)
+        # Calls are counted when they are allowed, because many are under way before one is recorded.
+        self._allowed: set[tuple[Side, str, int]] = set()
+
+    def wanted(self, side: Side) -> dict[str, int]:
+        """The most re-runs that each suspect may need, those nearest to being settled first."""
+        calls = self._open()
+        is_start = not any(flips[0].case.candidate_reruns for flips in self._flips.values())
+        if is_start and 2 * len(calls) > self._left:
+            return {}  # too few calls even to clear the flaky ones
+        return {
+            key: MAX_TRIALS + SPARE_RERUNS
+            for key in calls
+            if self._missing(key)[side] and self._affordable(key, calls)
+        }
+
+    def needs(self, side: Side, case_id: str) -> bool:
+        """Whether to make this case's next re-run. One case's re-runs go one after another."""
+        if not self._missing(case_id)[side]:
+            return False
+        if (call := self._next_call(side, case_id)) not in self._allowed and not self._affordable(case_id):
+            return False
+        self._allowed.add(call)
+        return True
+
+    def _next_call(self, side: Side, key: str) -> tuple[Side, str, int]:
+        return side, key, len(self._flips[key][0].case.trials_of(side))
+
+    def _missing(self, key: str) -> dict[Side, int]:
+        """What the case lacks on the metric that is nearest to showing a break."""
+        evidence = [flip.evidence() for flip in self._flips[key] if not flip.gave_up()]
+        unsettled = [one.missing for one in evidence if one.outcome != "flaky"]
+        return min(unsettled, key=lambda missing: sum(missing.values()), default=dict.fromkeys(SIDES, 0))
+
+    def _open(self) -> dict[str, int]:
+        """The calls that each unsettled suspect still lacks, beyond any under way; fewest first."""
+        calls = {
+            key: missing - sum(self._next_call(side, key) in self._allowed for side in SIDES)
+            for key in self._flips
+            if (missing := sum(self._missing(key).values()))
+        }
+        return dict(sorted(calls.items(), key=lambda entry: entry[1]))
+
+    def _affordable(self, key: str, calls: dict[str, int] | None = None) -> bool:
+        """Spread thin, a short budget would settle nothing. So the front-runners' calls are set aside."""
+        left = self._left - len(self._allowed)
+        if left > (FRONT_RUNNERS + 1) * 2 * MAX_TRIALS:
+            return True
+        calls = calls or self._open()
+        for other in list(calls)[:FRONT_RUNNERS]:
+            if other == key:
+                break
+            if calls[other] <= left:
+                left -= calls[other]
+        return calls[key] <= left

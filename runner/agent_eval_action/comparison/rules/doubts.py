@@ -1,0 +1,143 @@
+"""What the re-runs showed, and what still points to harm where nothing is proved."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from agent_eval_action.comparison.evidence import DOUBTFUL, calls_to_settle, leans_worse, may_hide
+from agent_eval_action.comparison.metrics import measure
+from agent_eval_action.comparison.pairing import Pair, exceeds, loss
+from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.findings import Finding
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.runs import AcceptedScores, Case, Experiment, Run, Score, Trial
+from agent_eval_action.model.summary import Metric, Suspect
+
+SLOW_LOSS_LEVEL = 0.3  # of the usual level: a lucky accepted run is held against all later ones
+
+
+def check_suspects(pair: Pair, suspects: list[Suspect], baseline: Baseline) -> Iterator[Finding]:
+    """`suspects` has one entry for each metric of a case that fell."""
+    broken = [suspect for suspect in suspects if suspect.outcome == "broken"]
+    for name in dict.fromkeys(suspect.metric for suspect in broken):
+        cases = [suspect.case for suspect in broken if suspect.metric == name]
+        yield Finding("regression", "broken_cases", name, cases, on_baseline=True)
+    if open_ := {one.case: one.calls_needed for one in suspects if one.outcome == "inconclusive"}:
+        found = Finding("doubt", "open_suspects", names=list(open_), calls=sum(open_.values()))
+        yield found if baseline.rerun_commit else replace(found, rule="base_cannot_run", calls=0)
+    # Neither side has passed it since its stored trial, which in a noisy suite may have been luck.
+    stuck = [
+        one for one in suspects if one.outcome == "flaky" and (one.baseline[0], one.candidate[0]) == (1, 0)
+    ]
+    if not stuck:
+        return
+    cases = list(dict.fromkeys(suspect.case for suspect in stuck))
+    is_quiet = not _shows_noise(pair, {suspect.metric for suspect in stuck}, suspects, stuck)
+    differences = ", ".join([*baseline.changed_dependencies, *baseline.changed_prompts])
+    if is_quiet and baseline.changed_dependencies:
+        yield Finding("regression", "broken_by_dependencies", stuck[0].metric, cases, detail=differences)
+    elif is_quiet or differences:
+        yield Finding("doubt", "base_fails_now", names=cases, detail=differences)
+
+
+def _shows_noise(pair: Pair, names: set[str], suspects: list[Suspect], stuck: list[Suspect]) -> bool:
+    """Whether any case has both passed and failed these metrics for no known reason."""
+    if any(one.outcome == "flaky" and one.metric in names and one not in stuck for one in suspects):
+        return True
+    falls = {(one.case, one.metric) for one in suspects}
+    return any(
+        len({row[name] for row in (*pair.before.trials[key], *pair.after.trials[key]) if name in row}) > 1
+        for name in names
+        for key in pair.shared
+        if (key, name) not in falls
+    )
+
+
+def check_means(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
+    for name, rule in policy.metrics.items():
+        if (metric := metrics.get(name)) is None or metric.verdict == "worse":
+            continue
+        if leans_worse(name, metric, rule, pair, within=DOUBTFUL):
+            doubt = Finding(
+                "doubt", "mean_leans_worse", name, value=metric.paired_value, baseline=metric.baseline
+            )
+        elif may_hide(metric, rule, pair):
+            doubt = Finding("doubt", "loss_not_ruled_out", name, limit=rule.detect)
+        else:
+            metric.detectable = min(filter(None, (metric.detectable, rule.detect)), default=None)
+            continue
+        yield replace(doubt, calls=calls_to_settle(metric, rule, pair))
+
+
+def check_fresh_base(pair: Pair, policy: Policy, baseline: Baseline) -> Iterator[Finding]:
+    """A base that ran with the candidate's packages cannot show what those packages broke."""
+    if not (baseline.fresh and baseline.changed_dependencies):
+        return
+    gated = {
+        name: rule.better
+        for name, rule in policy.metrics.items()
+        if rule.better and name in pair.after.scores
+    }
+    best = {
+        name: pair.worst(name, "lower" if better == "higher" else "higher") for name, better in gated.items()
+    }
+    if poor := [
+        key
+        for key in pair.shared
+        if any(pair.before.means[key].get(n, top) != top for n, top in best.items())
+    ]:
+        yield Finding(
+            "doubt", "base_has_our_dependencies", names=poor, detail=", ".join(baseline.changed_dependencies)
+        )
+
+
+def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
+    """Losses too small to block one by one, which add up since the last accepted run."""
+    if not (pair.baseline and (accepted := pair.baseline.accepted)):
+        return
+    cases = {
+        key: Case(
+            key,
+            trials=[Trial(scores=[Score(*entry) for entry in row.items()]) for row in accepted.trials[key]],
+        )
+        for key in pair.shared
+        if key in accepted.trials
+    }
+    since = f"{accepted.created_at:%Y-%m-%d}" + (f" (`{accepted.commit[:7]}`)" if accepted.commit else "")
+    for name, metric in measure(Pair(pair.candidate, Experiment("", cases=cases)), policy).items():
+        if (
+            metric.gated
+            and metric.verdict == "worse"
+            and (metric.p_value or 0) <= SLOW_LOSS_LEVEL * (metric.level or 0)
+        ):
+            allowed = allowance(tolerance_of(name, policy.metrics[name]), metric.baseline or 0)
+            if exceeds(loss(metric.delta or 0, metric.better or "higher"), allowed):
+                yield Finding(
+                    "doubt",
+                    "slow_loss",
+                    name,
+                    value=metric.paired_value,
+                    baseline=metric.baseline,
+                    detail=since,
+                )
+
+
+def accepted_scores(pair: Pair, baseline: Run, names: Sequence[str]) -> AcceptedScores | None:
+    """What the candidate carries forward: its baseline's accepted scores, or else the baseline's own."""
+    if pair.baseline is None or not names:
+        return None
+    earlier = pair.baseline.accepted or AcceptedScores(
+        baseline.created_at, baseline.git.commit if baseline.git else None
+    )
+    trials = {}
+    for key in pair.shared:
+        own = [{name: float(row[name]) for name in names if name in row} for row in pair.before.trials[key]]
+        kept = [old for row in earlier.trials.get(key, []) if (old := {n: row[n] for n in names if n in row})]
+        # A score or a case that is newer than the accepted run starts from its first baseline.
+        newer = [
+            {name: value for name, value in row.items() if not any(name in old for old in kept)}
+            for row in own
+        ]
+        trials[key] = [*kept, *filter(None, newer)]
+    return replace(earlier, trials=trials)
