@@ -62,7 +62,7 @@ def test_one_broken_case_is_confirmed_on_both_sides_and_the_label_accepts_it(bas
     outcome = run(baseline=[str(before.folder)])
     assert only(outcome).status == "regression"
     assert [(s.case, s.outcome) for s in only(outcome).suspects] == [("c7", "broken")]
-    assert calls()[40:] == ["candidate:7"] * 5 + ["base:7"] * 5
+    assert calls()[40:] == ["candidate:7"] * 6 + ["base:7"] * 4
     assert only(outcome).metrics["exact"].value == 0.95, "re-runs count towards no metric"
     assert (
         "worktrees" not in subprocess.run(["git", "worktree", "list"], capture_output=True, text=True).stdout
@@ -81,7 +81,7 @@ def test_shards_block_the_one_broken_case_that_a_single_job_blocks(base):
     shards = [str(run(shard=(number, 2)).folder) for number in (1, 2)]
     merged = merge(Options(shards, baseline=[str(before.folder)], notebook=False))
     assert only(merged).status == "regression"
-    assert calls()[40:] == ["candidate:7"] * 5 + ["base:7"] * 5
+    assert calls()[40:] == ["candidate:7"] * 6 + ["base:7"] * 4
 
 
 def test_an_approved_file_is_confirmed_at_its_commit(base):
