@@ -93,7 +93,7 @@ outputs:
       `passed`, `regression` or `error`.
     value: ${{ steps.run.outputs.status }}
   settled:
-    description: '"false" where the run passed but something points to harm, and after an error. Else "true".'
+    description: "`false` where the run passed but something points to harm, and after an error. Else `true`."
     value: ${{ steps.run.outputs.settled }}
   result_json:
     description: The results in the v1 shape of `langfuse/experiment-action`. Past 900 kB it lacks the items.

@@ -125,7 +125,7 @@ def test_a_broken_case_that_cannot_be_confirmed_says_what_would_block_it():
     write("agent-eval.toml", "[metrics.exact]\nbetter = 'higher'")
     run(out=Path("out"))
     script(GOOD.replace("task=echo", "task=lambda item: 0"))
-    assert "`deterministic = true`, or use `--baseline git:REF`" in said(run(baseline=["out"]))
+    assert "Use `--baseline git:REF` or a baseline made with `--trials 5`" in said(run(baseline=["out"]))
 
 
 def test_resuming_a_finished_run_says_so_and_keeps_its_baseline(capsys):

@@ -59,7 +59,7 @@ SENTENCES: dict[Rule, str] = {
     "open_suspects": "{cases} got worse and may be broken: {counts}.",
     "base_cannot_run": "{cases} got worse and may be broken: {counts}. Only more trials of the baseline can "
     "tell, and it cannot be run again. "
-    "Use `--baseline git:REF` or a baseline made with `--trials 6`, or declare the score `deterministic`.",
+    "Use `--baseline git:REF` or a baseline made with `--trials 5`, or declare the score `deterministic`.",
     "mean_leans_worse": "{moved}. Chance could explain that, but seldom does.",
     "loss_not_ruled_out": "A loss of {limit} in {metric} was neither found nor ruled out.",
     "base_fails_now": "{cases} passed in the baseline and now always fail, on the base commit too: {names}. "
