@@ -53,6 +53,7 @@ class RerunRequest:
     cases: dict[str, int]  # the most trials to make of each
     flips: list[Flip]  # with none, it is one more round of the whole suite
     calls: int  # the most to make in all
+    reuse: bool = False  # give the model's stored replies of the candidate's first trial; else ask it afresh
 
     def pace(self) -> Callable[[str], bool]:
         """A function to ask before each trial of a case, as the trials before it may have settled it."""

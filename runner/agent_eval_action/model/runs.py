@@ -94,6 +94,10 @@ class Trial(Record):
     judge_cost_usd: float | None = None
     trace_id: str | None = None
     observation_id: str | None = None
+    # With reuse. The calls are those of the agent and of the script's evaluators.
+    draw: str | None = None  # names the model replies that it got, and is equal in trials that share them all
+    reused_calls: int = 0
+    live_calls: int = 0
     # These two are for re-runs only.
     whole_suite: bool = False  # made whatever the case's earlier result, so it counts towards the metrics
     baseline_id: str | None = None  # the run that a re-run of the base adds to
