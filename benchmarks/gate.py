@@ -6,14 +6,18 @@ Exits with 1 if a target is missed.
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain
 from zlib import crc32
 
 import numpy as np
+from msgspec.structs import replace as struct_replace
 
+from agent_eval_action.baselines.comparable import pool
 from agent_eval_action.comparison.compare import compare
+from agent_eval_action.comparison.evidence import calls_made
 from agent_eval_action.comparison.verdict import Gate, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy
@@ -134,6 +138,47 @@ def pull_request(scenario: Scenario, random: np.random.Generator) -> tuple[bool,
     return verdict.status == "regression", not verdict.settled, calls
 
 
+def reusing(agent: Agent, stored: Run, touched: Collection[int]) -> Run:
+    """A run with reuse: the touched cases are live, and the others copy the stored run's trial."""
+    run = agent.run(0)
+    for key, case in run.experiments["suite"].cases.items():
+        if int(key) in touched:
+            trial = struct_replace(agent.answer(int(key)), draw=agent.random.bytes(8).hex(), live_calls=1)
+        else:
+            trial = struct_replace(
+                stored.experiments["suite"].cases[key].trials[0], live_calls=0, reused_calls=1
+            )
+        case.trials, case.planned = [trial], 1
+    return struct_replace(run, id=agent.random.bytes(8).hex(), code="same")
+
+
+def chain_of_merges(suite: str, random: np.random.Generator, merges: int = 20) -> list[str]:
+    """The headings of harmless pull requests, each compared with the pooled runs of the merge before it."""
+    agent, _ = agents(Scenario(suite, 50), random)
+    runs, headings = [reusing(agent, agent.run(0), range(50))], []
+    while len(headings) < merges:
+        touched = random.choice(50, random.choice([0, 10, 50], p=[0.6, 0.25, 0.15]), replace=False)
+        run = reusing(agent, runs[0], touched.tolist())
+        verdict = settled(run, pool(runs), ONE_METRIC, {"base": agent, "candidate": agent})
+        headings.append(verdict.status if verdict.settled else "not settled")
+        if verdict.status == "passed":
+            run.experiments = {one.name: one for one in verdict.carried_forward()}
+            # The pull request's run, the push's copy of it and, now and then, a live scheduled run.
+            runs = [run, reusing(agent, run, ())]
+            runs += [reusing(agent, run, range(50))] * bool(random.random() < 0.3)
+    return headings
+
+
+def halved(random: np.random.Generator) -> tuple[bool, int]:
+    """Whether a change that halves the pass rate of 10 of 50 steady cases blocks, and its live calls."""
+    base, _ = agents(Scenario("steady", 50), random)
+    candidate = replace(base, rates=base.rates * np.repeat([0.5, 1], [10, 40]))
+    stored = reusing(base, base.run(0), range(50))
+    run = reusing(candidate, stored, range(10))
+    verdict = settled(run, stored, ONE_METRIC, {"base": base, "candidate": candidate})
+    return verdict.status == "regression", 10 + calls_made(run.experiments["suite"])
+
+
 def seeded(scenario: Scenario) -> np.random.Generator:
     return np.random.default_rng(crc32(repr(scenario).encode()))
 
@@ -145,7 +190,11 @@ def simulate(scenario: Scenario, pull_requests: int) -> tuple[float, float, floa
     return float(blocked), float(doubted), float(calls)
 
 
-def targets(pull_requests: int) -> Iterator[tuple[str, str, str, bool]]:
+def within(share: float, most: float, slack: float) -> bool:
+    return share <= most + 2 * slack * (most * (1 - most)) ** 0.5
+
+
+def targets(pull_requests: int, slack: float) -> Iterator[tuple[str, str, str, bool]]:
     """What is measured, its target, the figure, and whether it is met."""
     unchanged = {
         "50 flaky cases, 12 metrics": Scenario("flaky", 50, metrics=12),
@@ -157,7 +206,11 @@ def targets(pull_requests: int) -> Iterator[tuple[str, str, str, bool]]:
     }
     for name, scenario in unchanged.items():
         blocked, doubted, calls = simulate(scenario, pull_requests)
-        met = blocked <= 0.05 and doubted <= 0.1 and (calls <= 280 or not scenario.detect)
+        met = (
+            within(blocked, 0.05, slack)
+            and within(doubted, 0.1, slack)
+            and (calls <= 280 * (1 + 2 * slack) or not scenario.detect)
+        )
         target = "≤ 5% blocked, ≤ 10% not settled" + ", ≤ 280 calls" * bool(scenario.detect)
         yield f"Unchanged, {name}", target, f"{blocked:.1%}, {doubted:.1%}, {calls:.0f} calls", met
     harmed = {
@@ -177,16 +230,39 @@ def targets(pull_requests: int) -> Iterator[tuple[str, str, str, bool]]:
             name,
             f"≥ {least:.0%} blocked",
             f"{blocked:.1%}, {doubted:.1%}, {calls:.0f} calls",
-            blocked >= least,
+            within(1 - blocked, 1 - least, slack),
         )
+
+
+def reuse_targets(pull_requests: int, slack: float) -> Iterator[tuple[str, str, str, bool]]:
+    random = np.random.default_rng(0)
+    for suite in SUITES:
+        headings = [one for _ in range(pull_requests // 10) for one in chain_of_merges(suite, random)]
+        blocked, doubted = (headings.count(one) / len(headings) for one in ("regression", "not settled"))
+        name = f"With reuse and pooling: harmless changes along chains of 20 merges, 50 {suite} cases"
+        yield name, "< 5% blocked", f"{blocked:.1%}, {doubted:.1%}", within(blocked, 0.05, slack)
+    blocked, calls = np.mean([halved(random) for _ in range(pull_requests)], axis=0)
+    name = "With reuse: the pass rate of 10 of 50 steady cases is halved"
+    yield (
+        name,
+        "≥ 90% blocked, ≤ 50 calls",
+        f"{blocked:.1%}, {calls:.0f} calls",
+        within(1 - blocked, 0.1, slack) and calls <= 50 * (1 + 2 * slack),
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pull-requests", type=int, default=1000, help="simulated for each row")
+    parser.add_argument("--allow-noise", action="store_true", help="allow a miss of two standard errors")
+    arguments = parser.parse_args()
     print("| Scenario | Target | Blocked, not settled, mean calls |\n|---|---|---|")
     missed = False
-    for name, target, figure, met in targets(parser.parse_args().pull_requests):
+    pull_requests = arguments.pull_requests
+    slack = pull_requests**-0.5 if arguments.allow_noise else 0
+    for name, target, figure, met in chain(
+        targets(pull_requests, slack), reuse_targets(pull_requests, slack)
+    ):
         print(f"| {name} | {target} | {figure}{'' if met else ' MISSED'} |", flush=True)
         missed |= not met
     return int(missed)

@@ -85,6 +85,7 @@ def _choose(
         runs=tuple(run for _, run in alike),
         exact=tree == base_tree,
         distance=distance,
+        branch=target.branch,
     )
 
 

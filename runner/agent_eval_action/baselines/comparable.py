@@ -8,6 +8,7 @@ from copy import deepcopy
 from msgspec.structs import replace
 
 from agent_eval_action.baselines.differences import with_differences
+from agent_eval_action.comparison.draws import without_copies
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
@@ -47,7 +48,7 @@ def pool(runs: Sequence[Run]) -> Run:
         cases = {
             key: replace(
                 case,
-                trials=[trial for twin in twins for trial in twin.cases[key].trials],
+                trials=without_copies([trial for twin in twins for trial in twin.cases[key].trials]),
                 candidate_reruns=[],
                 base_reruns=[],
             )

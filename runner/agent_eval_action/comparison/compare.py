@@ -1,10 +1,12 @@
 """The one comparison behind the command, the action, the Python API and the notebooks."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Literal
 
 from msgspec.structs import replace
 
+from agent_eval_action.comparison.draws import counted_sides
 from agent_eval_action.comparison.evidence import (
     Confirmation,
     calls_made,
@@ -15,7 +17,7 @@ from agent_eval_action.comparison.evidence import (
 )
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
-from agent_eval_action.comparison.pairing import Pair, numbers_of, with_extra_trials
+from agent_eval_action.comparison.pairing import Pair, numbers_of
 from agent_eval_action.comparison.rules.coverage import (
     check_cases,
     check_pairing,
@@ -88,7 +90,7 @@ def _judge(
 ) -> ExperimentVerdict:
     run = baseline.run
     twin = run.counterpart(experiment, candidate) if run else None
-    pair = Pair(*with_extra_trials(experiment, twin, run.id)) if run and twin else Pair(experiment, None)
+    pair = Pair(*counted_sides(experiment, twin, run.id)) if run and twin else Pair(experiment, None)
     policies = [pair.rules(policy) for policy in gate.policies]
     findings = list(check_cases(experiment, min(policy.max_error_rate for policy in policies)))
     if not experiment.cases and not candidate.shard:
@@ -302,11 +304,13 @@ def _next_trials(own: ExperimentVerdict, baseline: Baseline, gate: Gate) -> Reru
 
     def request(side: Side, cases: dict[str, int], flips: list[Flip]) -> RerunRequest:
         place = pair.baseline if side == "base" and pair.baseline and pair.baseline.script else experiment
-        return RerunRequest(side, experiment, place.script, place.position, cases, flips, left)
+        reuse = any(flip.same_replies for flip in flips)
+        return RerunRequest(side, experiment, place.script, place.position, cases, flips, left, reuse)
 
-    for side in sides:
-        if cases := Confirmation(own.flips, left).wanted(side):
-            return request(side, cases, own.flips)
+    for free, side in product((True, False), sides):
+        flips = [flip for flip in own.flips if flip.same_replies == free]
+        if cases := Confirmation(flips, left).wanted(side):
+            return request(side, cases, flips)
     doubtful = [
         name
         for policy in map(pair.rules, gate.policies)

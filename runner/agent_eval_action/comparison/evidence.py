@@ -40,16 +40,24 @@ def leans_worse(name: str, metric: Metric, rule: MetricRule, pair: Pair, within:
     matters = lost > allowance(tolerance_of(name, rule), metric.baseline) + 1e-9
     unlikely = NormalDist().cdf(-lost / metric.noise) <= within * metric.level
     # One case alone is for the case check.
-    is_large = lost >= scale * max(SMALLEST_LEAN, 1.5 / metric.paired) - 1e-9
+    is_large = lost * len(pair.shared) >= scale * max(SMALLEST_LEAN * len(pair.touched), 1.5) - 1e-9
     return matters and unlikely and (is_large or metric.verdict == "worse")
 
 
 def may_hide(metric: Metric, rule: MetricRule, pair: Pair) -> bool:
     """Whether a loss of the size to `detect` is still possible, by a sequential likelihood ratio."""
-    if not rule.detect or rule.deterministic or metric.noise is None or metric.verdict == "better":
+    if (
+        not rule.detect
+        or rule.deterministic
+        or metric.noise is None
+        or metric.verdict == "better"
+        or not pair.touched
+    ):
         return False
     # With no noise seen yet, that loss would still have shown in only so many trials.
-    trials = sum(len(pair.after.trials[key]) for key in pair.shared)
+    trials = (
+        sum(len(pair.after.trials[key]) for key in pair.touched) * (len(pair.shared) / len(pair.touched)) ** 2
+    )
     variance = max(
         metric.noise**2, rule.detect / 2 / trials if metric.kind == "score" and rule.detect <= 1 else 0
     )
@@ -65,21 +73,21 @@ def _loss(metric: Metric) -> float:
 def calls_to_settle(metric: Metric, rule: MetricRule, pair: Pair) -> int:
     """Enough more trials of both sides that a loss of the size seen, or to `detect`, would be found."""
     size = rule.detect or _loss(metric)
-    made = sum(len(pair.after.trials[key]) + len(pair.before.trials[key]) for key in pair.shared)
+    made = sum(len(pair.after.trials[key]) + len(pair.before.trials[key]) for key in pair.touched)
     more = made * (((metric.detectable or 2 * size) / size) ** 2 - 1)
-    return 2 * len(pair.shared) * max(1, ceil(more / 2 / len(pair.shared)))
+    return 2 * len(pair.touched) * max(1, ceil(more / 2 / len(pair.touched)))
 
 
 def next_round(pair: Pair, left: int, sides: Sequence[Side]) -> tuple[Side, list[str]] | None:
-    """One more trial of every case, on the side that has fewer. A short budget covers a part of the cases.
+    """One more trial of every touched case, on the side that has fewer. A short budget covers only a part.
 
     That part is chosen by id and never by result, so its trials count as any others do.
     """
-    if left < max(1, SMALLEST_ROUND * len(pair.shared)):
+    if not pair.touched or left < max(1, SMALLEST_ROUND * len(pair.touched)):
         return None
     tables = {"candidate": pair.after, "base": pair.before}
-    side = min(sides, key=lambda side: sum(len(tables[side].trials[key]) for key in pair.shared))
-    return side, sorted(pair.shared, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
+    side = min(sides, key=lambda side: sum(len(tables[side].trials[key]) for key in pair.touched))
+    return side, sorted(pair.touched, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
 
 
 class Confirmation:

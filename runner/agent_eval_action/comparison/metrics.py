@@ -42,6 +42,8 @@ def _describe(name: str, pair: Pair, policy: Policy) -> Metric:
     rule = policy.metrics.get(name, NO_RULE)
     values = list(pair.after.by_case(name).values())
     note, partial = _usage_note(name, pair.candidate) if name in ("cost_usd", "tokens") else (None, False)
+    if name == "latency_s" and pair.reuses:
+        note = "an estimate, as model replies were reused"
     return Metric(
         value=mean(values),
         scored=len(values),
@@ -77,7 +79,8 @@ def _compare(metrics: dict[str, Metric], pair: Pair) -> None:
         sample = all_samples.of(
             name, gaps, pair.worst(name, metric.better) if gaps and metric.better else nan
         )
-        if not sample.size:
+        # With reused replies, a latency is an estimate.
+        if not sample.size or (name == "latency_s" and pair.reuses):
             metric.verdict = "untested"
             continue
         metric.paired = sample.size

@@ -5,12 +5,11 @@ from functools import cached_property
 from itertools import chain
 from math import fsum
 
-from msgspec.structs import replace
-
+from agent_eval_action.comparison.draws import same_draws
 from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Side, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
 
 Row = dict[str, float]
 MAX_METRICS = 500
@@ -158,6 +157,26 @@ class Pair:
     def has_extra_trials(self) -> bool:
         return any(trial.whole_suite for case in self.after.cases.values() for trial in case.all_trials)
 
+    @cached_property
+    def reuses(self) -> bool:
+        return any(trial.reused_calls for case in self.after.cases.values() for trial in case.trials)
+
+    @cached_property
+    def same_replies(self) -> set[str]:
+        """The cases in which no request to the model changed."""
+        shared = self.shared if self.reuses else []
+        return {key for key in shared if same_draws(self.after.cases[key], self.before.cases[key])}
+
+    @cached_property
+    def touched(self) -> list[str]:
+        """The shared cases but for those that got the same replies and the same scores."""
+
+        def scores(table: ScoreTable, key: str) -> Row:
+            return {name: value for name, value in table.means[key].items() if name != "latency_s"}
+
+        same = {key for key in self.same_replies if scores(self.before, key) == scores(self.after, key)}
+        return [key for key in self.shared if key not in same]
+
     def rules(self, policy: Policy) -> Policy:
         """The policy for this experiment. Renaming an experiment does not shed its rules."""
         renamed = self.baseline and self.candidate.name not in policy.experiments
@@ -240,31 +259,3 @@ class Pair:
         """Each case's mean, with the worst value in every gap."""
         filled = {key: fsum(values) / len(values) for key, values in self.with_gaps(name, better).items()}
         return self.after.by_case(name) | filled if filled else self.after.by_case(name)
-
-
-def with_extra_trials(
-    candidate: Experiment, baseline: Experiment, baseline_id: str
-) -> tuple[Experiment, Experiment]:
-    """Both sides with the re-runs of the whole suite among their trials."""
-    bought = {
-        key: case for key, case in candidate.cases.items() if any(t.whole_suite for t in case.all_trials)
-    }
-    if not bought:
-        return candidate, baseline
-    # In an agent that had not crashed, a crash under the extra load says nothing about the change.
-    had_failed = any(trial.failures for case in candidate.cases.values() for trial in case.trials)
-
-    def extended(case: Case, side: Side) -> Case:
-        reruns = reruns_of(bought[case.id], side, baseline_id) if case.id in bought else []
-        extra = [trial for trial in reruns if trial.whole_suite and (had_failed or not trial.failures)]
-        return replace(case, trials=case.trials + extra) if extra else case
-
-    return (
-        candidate.map_cases(lambda case: extended(case, "candidate")),
-        baseline.map_cases(lambda case: extended(case, "base")),
-    )
-
-
-def reruns_of(case: Case, side: Side, baseline_id: str) -> list[Trial]:
-    """Re-runs of the base are evidence only for the baseline that they were made for."""
-    return [trial for trial in case.trials_of(side) if trial.baseline_id in (None, baseline_id)]

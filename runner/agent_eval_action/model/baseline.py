@@ -17,6 +17,7 @@ class Baseline:
     commit: str | None = None  # where it is not the run's own, as with a merged pull request
     exact: bool | None = None  # it recorded the base commit's tree; None where there is no base commit
     distance: int | None = None  # commits behind the base commit
+    branch: str | None = None  # that it stands for, where it was found among a branch's runs
     fresh: bool = False  # this job ran it, with the candidate's installed packages
     rerun_commit: str | None = None  # the commit to run for more trials of this side, if there is one
     # What a re-run of this side would not reproduce, in words for the reader:

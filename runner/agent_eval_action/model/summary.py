@@ -50,7 +50,7 @@ class Metric(Struct):
     primary: bool = False
     gated: bool = False  # the policy compares it with the baseline
     blocks: bool = False  # it is one of the reasons for a regression
-    note: str | None = None  # why a cost or a token count is unknown or partial
+    note: str | None = None  # why a cost, token count or latency is unknown, partial or estimated
     partial: bool = False  # the note is about a cost that is known in part
 
 
@@ -177,6 +177,9 @@ class ExperimentSummary(Struct):
     removed: list[str] = []
     edited: list[str] = []
     suspects: list[Suspect] = []
+    # Where replies were reused: the cases in which a request changed, and the others that ended differently.
+    reached: int | None = None
+    changed_by_code: int = 0
     reruns: int = 0  # agent calls spent on settling doubts
     crashes: list[Crash] = []
     rows: list[CaseRow] = []  # worst first, at most `MAX_ROWS`
@@ -198,6 +201,7 @@ class BaselineInfo(Struct):
     exact: bool | None = None
     distance: int | None = None
     pooled: int = 1
+    branch: str | None = None
 
 
 class Spent(Struct):

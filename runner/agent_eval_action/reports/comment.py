@@ -56,7 +56,7 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         MAX_OVERVIEW_ROWS,
         head="| Experiment | Result | Scored | Why |\n|---|---|--:|---|\n",
     )
-    baseline = CommentBlock([prose(wording.baseline(summary))])
+    baseline = CommentBlock([prose(f"{wording.paid(summary)} {wording.baseline(summary)}")])
     parts = [fit([baseline, _warnings(wording.alerts(summary)), overview], room)]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
@@ -115,12 +115,20 @@ def _footer(summary: Summary, links: Links, only: ExperimentSummary | None) -> C
 
 def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool) -> list[CommentBlock]:
     """An experiment's first screen, then its folds. If it is the only one, it also speaks for the run."""
-    context, alerts = ([wording.baseline(summary)], wording.alerts(summary)) if is_alone else ([], [])
+    context, alerts = (
+        ([wording.paid(summary), wording.baseline(summary)], wording.alerts(summary))
+        if is_alone
+        else ([], [])
+    )
     explanation = experiment.explanation
     main_metrics, other_metrics = tables.metric_tables(experiment)
     reasons = [wording.sentence(reason) for reason in experiment.reasons or experiment.doubts]
     lone_reason = reasons if len(reasons) == 1 else []
-    opening = " ".join(prose(text) for text in (*lone_reason, wording.scope(experiment), *context) if text)
+    opening = " ".join(
+        prose(text)
+        for text in (*lone_reason, wording.scope(experiment), wording.reach(summary, experiment), *context)
+        if text
+    )
     groups = tables.group_table(experiment)
     categories = wording.categories(experiment)
     details = [*wording.details(experiment), *categories[MAX_SENTENCES:]]

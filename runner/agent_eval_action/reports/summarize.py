@@ -15,7 +15,7 @@ from agent_eval_action.comparison.rules.suspects import trial_price
 from agent_eval_action.comparison.verdict import ExperimentVerdict, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Severity
-from agent_eval_action.model.runs import UNDATED, Experiment, Trial, as_text
+from agent_eval_action.model.runs import UNDATED, Experiment, Run, Trial, as_text
 from agent_eval_action.model.summary import (
     MAX_ROWS,
     ROW_CHARACTERS,
@@ -56,7 +56,7 @@ def summarize(
         experiments=experiments,
         created_at=candidate.created_at,
         commit=candidate.git.commit if candidate.git else None,
-        baseline=_baseline(verdict.baseline),
+        baseline=_baseline(verdict.baseline, candidate),
         shard=candidate.shard,
         command=command,
         case_text=candidate.case_text,
@@ -65,9 +65,12 @@ def summarize(
     )
 
 
-def _baseline(baseline: Baseline) -> BaselineInfo:
+def _baseline(baseline: Baseline, candidate: Run) -> BaselineInfo:
     info = BaselineInfo(baseline.state, baseline.source, exact=baseline.exact, distance=baseline.distance)
     if run := baseline.run:
+        # A local run may be of the same branch as the candidate, and then that name would say nothing.
+        own = run.git.branch if run.git and run.git.tree else None
+        info.branch = baseline.branch or (own if candidate.git and own != candidate.git.branch else None)
         info.commit = baseline.commit or (run.git.commit if run.git else None)
         info.created_at, info.pooled = None if run.created_at == UNDATED else run.created_at, run.pooled
     return info
@@ -112,6 +115,14 @@ def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
         explanation=_explanation(own, verdict),
         langfuse_url=experiment_url(experiment, pair.baseline),
     )
+    if pair.reuses and pair.baseline:
+        summary.reached = summary.cases - len(pair.same_replies)
+        touched = set(pair.touched)
+        summary.changed_by_code = sum(
+            key in touched
+            or pair.before.cases[key].trials[0].output != pair.after.cases[key].trials[0].output
+            for key in pair.same_replies
+        )
     shown = [one for one in own.findings if one.severity != "doubt" or one in own.doubts]
     summary.findings = [replace(one, text=sentences.finding_sentence(one, summary)) for one in shown]
 

@@ -30,24 +30,30 @@ def render_terminal(summary: Summary, *, width: int = 80, colour: bool = False) 
         f"{'DONE' if done else summary.heading.upper()}: {wording.headline(summary)}", tone=summary.heading
     )
     experiments = wording.worst_first(summary)
+    context = f"{wording.paid(summary)} {wording.baseline(summary)}"
     if len(experiments) == 1:
-        _experiment(page, experiments[0], wording.baseline(summary), wording.alerts(summary))
+        _experiment(
+            page,
+            experiments[0],
+            f"{wording.reach(summary, experiments[0])} {context}",
+            wording.alerts(summary),
+        )
     else:
-        page.say(wording.baseline(summary))
+        page.say(context)
         page.sentences(wording.alerts(summary), "Warning: ", "warn")
         for experiment in experiments:
             result = f"{one_line(experiment.name, 80)} {wording.outcome(experiment)}"
             page.title(f"== {experiment.heading.upper()}: {result}", experiment.heading)
-            _experiment(page, experiment, "", [])
+            _experiment(page, experiment, wording.reach(summary, experiment), [])
     if summary.settle_command:  # unwrapped, so that it can be copied
         page.lines += ["", f"To settle it: {one_line(summary.settle_command, 2_000)}"]
     return without_commands("\n".join(page.lines).rstrip())
 
 
-def _experiment(page: "_Page", experiment: ExperimentSummary, baseline: str, alerts: list[str]) -> None:
+def _experiment(page: "_Page", experiment: ExperimentSummary, context: str, alerts: list[str]) -> None:
     explanation = experiment.explanation
     page.sentences(experiment.reasons or experiment.doubts, "- ")
-    page.say(f"{wording.scope(experiment)} {baseline}")
+    page.say(f"{wording.scope(experiment)} {context}")
     page.sentences([*alerts, *experiment.warnings], "Warning: ", "warn")
     page.sentences(experiment.accepted, "Accepted: ", "warn")
     page.table(tables.metric_table(experiment, list(experiment.metrics)))

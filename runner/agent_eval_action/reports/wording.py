@@ -76,6 +76,31 @@ def scope(experiment: ExperimentSummary) -> str:
     return f"{experiment.scored:,} of {count(experiment.cases, 'case')} scored{trials}."
 
 
+def reach(summary: Summary, experiment: ExperimentSummary) -> str:
+    """How far the change went, where replies were reused."""
+    if experiment.reached is None:
+        return ""
+    cases = count(experiment.cases, "case")
+    if experiment.reached:
+        by_code = f", and {experiment.changed_by_code:,} more ended differently" * bool(
+            experiment.changed_by_code
+        )
+        return f"The change reached {experiment.reached:,} of {cases}{by_code}."
+    if experiment.changed_by_code:
+        return f"No request changed, but {experiment.changed_by_code:,} of {cases} ended differently."
+    where = f"on {quoted(summary.baseline.branch)}" if summary.baseline.branch else "in the baseline"
+    return f"No request changed: all {cases} behaved as {where}."
+
+
+def paid(summary: Summary) -> str:
+    """1 model call, $0.0002. Said only where reuse makes it differ from the cost of the cases."""
+    spent = summary.spent
+    if spent.model_calls is None or all(one.reached is None for one in summary.experiments):
+        return ""
+    price = "" if spent.cost_usd is None else f", {numbers.money(spent.cost_usd)}"
+    return f"{count(spent.model_calls, 'model call')}{price}." if spent.reused_calls else ""
+
+
 def baseline(summary: Summary) -> str:
     """What the run was compared with. A baseline that could not be fetched is among the `alerts`."""
     info = summary.baseline

@@ -50,7 +50,7 @@ def check_changes(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Ite
             yield Finding("error", "not_comparable", name)
         elif pair.shared and metric.baseline is None and metric.value is not None:
             yield Finding("warning", "not_in_baseline", name)
-    if too_few:  # one warning for all, so that it cannot bury the verdict
+    if too_few and pair.touched:  # one warning for all, so that it cannot bury the verdict
         sizes = [metrics[name].paired for name in too_few]
         yield Finding("warning", "too_few_cases", names=too_few, value=min(sizes), limit=max(sizes))
 
@@ -76,7 +76,7 @@ def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Ite
     if rule.deterministic and pair.pass_fail(name) and metric.paired:
         metric.detectable = 1 / metric.paired
     elif metric.detectable is not None:
-        metric.detectable = max(metric.detectable, allowed)
+        metric.detectable = max(metric.detectable, allowed) if pair.touched else None
     worse = exceeds(loss(metric.paired_value, rule.better), loss(metric.baseline, rule.better))
     if not (worse if metric.kind == "run" else metric.verdict == "worse"):
         return

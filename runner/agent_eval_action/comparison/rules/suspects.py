@@ -12,12 +12,13 @@ from math import isfinite, nan, sqrt
 from statistics import median
 from typing import Literal, NamedTuple
 
-from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, mean, numbers_of, reruns_of
+from agent_eval_action.comparison.draws import reruns_of
+from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, mean, numbers_of
 from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
 from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import MetricRule, Policy
-from agent_eval_action.model.runs import Case, Side
+from agent_eval_action.model.runs import Case, Side, Trial
 from agent_eval_action.model.summary import Suspect
 
 CASE_BUDGET = 0.005  # shared by all of an experiment's flips
@@ -53,6 +54,8 @@ class Flip:
     bar: float  # halfway between those two: a trial on the worse side of it fails
     vanished: bool  # the candidate gave no score, so a trial with none fails
     crashed: bool  # and that was because it crashed, so a trial that crashes fails too
+    # With the same replies on both sides, code made the difference. It is repeated with them, for free.
+    same_replies: bool
     level: float = CASE_BUDGET
 
     def evidence(self) -> CaseEvidence:
@@ -84,14 +87,16 @@ class Flip:
         return Suspect(self.case.id, self.metric, outcome, sum(missing.values()), cost, *counts)
 
     def _rows(self, side: Side) -> list[Row | None]:
-        """The trials after the first, in the order that they were made. None is a crash that says nothing."""
+        """The trials after the first, in the order that they were made. None is one that says nothing."""
         planned = [t for t in (self.baseline if side == "base" else self.case).trials if not t.whole_suite]
-        trials = [*planned[1:], *reruns_of(self.case, side, self.baseline_id)]
-        rows = [(trial, numbers_of(trial)) for trial in trials]
-        return [
-            None if trial.failures and self.metric not in row and not self.crashed else row
-            for trial, row in rows
-        ]
+        reruns = reruns_of(self.case, side, self.baseline_id)
+        if self.same_replies:
+            return [self._row(t) if t.draw == planned[0].draw else None for t in reruns if not t.whole_suite]
+        return [self._row(trial) for trial in [*planned[1:], *(t for t in reruns if not t.reused_calls)]]
+
+    def _row(self, trial: Trial) -> Row | None:
+        row = numbers_of(trial)
+        return None if trial.failures and self.metric not in row and not self.crashed else row
 
     def _passes(self, side: Side) -> list[bool]:
         return [
@@ -146,9 +151,8 @@ def find_flips(
         for key, bar in _falls(pair, name, better):
             vanished = name not in pair.after.trials[key][0]
             crashed = vanished and bool(cases[key].trials[0].failures)
-            flips.append(
-                Flip(cases[key], pair.before.cases[key], baseline_id, name, better, bar, vanished, crashed)
-            )
+            sides, same = (cases[key], pair.before.cases[key]), key in pair.same_replies
+            flips.append(Flip(*sides, baseline_id, name, better, bar, vanished, crashed, same))
     for flip in flips:
         flip.level = CASE_BUDGET / len(flips)
     return flips

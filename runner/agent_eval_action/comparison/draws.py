@@ -1,0 +1,54 @@
+"""Which trials of the two sides are evidence: re-runs of the whole suite count, and a copy counts once."""
+
+from msgspec.structs import replace
+
+from agent_eval_action.model.runs import Case, Experiment, Side, Trial
+
+
+def counted_sides(
+    candidate: Experiment, baseline: Experiment, baseline_id: str
+) -> tuple[Experiment, Experiment]:
+    """Both experiments, each case with the trials that count towards its metrics."""
+    # In an agent that had not crashed, a crash under the extra load says nothing about the change.
+    had_failed = any(trial.failures for case in candidate.cases.values() for trial in case.trials)
+
+    def counted(case: Case, side: Side) -> Case:
+        if (own := candidate.cases.get(case.id)) is None or not (
+            own.candidate_reruns or own.base_reruns or _reuses(own)
+        ):
+            return case
+        # Beside the same replies, the baseline's other draws would only add noise.
+        trials = (side == "base" and same_draws(own, case)) or case.trials
+        extra = [
+            t for t in reruns_of(own, side, baseline_id) if t.whole_suite and (had_failed or not t.failures)
+        ]
+        return replace(case, trials=trials + extra)
+
+    return (
+        candidate.map_cases(lambda case: counted(case, "candidate")),
+        baseline.map_cases(lambda case: counted(case, "base")),
+    )
+
+
+def reruns_of(case: Case, side: Side, baseline_id: str) -> list[Trial]:
+    """Re-runs of the base are evidence only for the baseline that they were made for."""
+    return [trial for trial in case.trials_of(side) if trial.baseline_id in (None, baseline_id)]
+
+
+def same_draws(candidate: Case, baseline: Case) -> list[Trial]:
+    """The baseline's trials that got the very replies of the candidate's. Empty if a request changed."""
+    if not _reuses(candidate):
+        return []
+    by_draw = {trial.draw: trial for trial in reversed(baseline.trials) if trial.draw}
+    draws = [trial.draw for trial in candidate.trials if not trial.whole_suite]
+    return [by_draw[draw] for draw in draws if draw] if by_draw.keys() >= set(draws) else []
+
+
+def without_copies(trials: list[Trial]) -> list[Trial]:
+    """The first trial of each draw."""
+    firsts = {trial.draw: trial for trial in reversed(trials)}
+    return [trial for trial in trials if trial.draw is None or firsts[trial.draw] is trial]
+
+
+def _reuses(case: Case) -> bool:
+    return any(trial.reused_calls for trial in case.trials)
