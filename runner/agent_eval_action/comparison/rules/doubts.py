@@ -65,7 +65,8 @@ def check_means(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Itera
         elif may_hide(metric, rule, pair):
             doubt = Finding("doubt", "loss_not_ruled_out", name, limit=rule.detect)
         else:
-            metric.detectable = min(filter(None, (metric.detectable, rule.detect)), default=None)
+            if rule.detect and pair.touched and metric.noise is not None:
+                metric.detectable = min(metric.detectable or rule.detect, rule.detect)
             continue
         yield replace(doubt, calls=calls_to_settle(metric, rule, pair))
 
