@@ -7,17 +7,31 @@ import pytest
 
 from agent_eval_action.model.run_file import read_run
 from tests.fakes.model import FakeModel, calls_then
+from tests.fakes.providers import FakeProviders
 from tests.support import ROOT, agent_eval, read_summary
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = ROOT / "examples" / "langgraph"
+SCRIPTS = Path(__file__).parent / "scripts"
+LIBRARIES = (
+    *("anthropic", "boto3", "google-genai", "litellm", "openai"),
+    *("google-adk", "openai-agents", "pydantic-ai-slim[openai]", "smolagents", "strands-agents"),
+    *("openinference-instrumentation-openai", "openinference-instrumentation-smolagents"),
+    "opentelemetry-instrumentation-langchain",
+)
+# Two calls of 600 new, 400 cached and 100 output tokens, at each provider's dollars per million.
+COSTS = {
+    "anthropic": 2 * (600 * 1 + 400 * 0.1 + 100 * 5) / 1e6,
+    "boto3": 2 * (600 * 1.1 + 400 * 0.11 + 100 * 5.5) / 1e6,
+    "google-genai": 2 * (600 * 0.3 + 400 * 0.03 + 100 * 2.5) / 1e6,
+    "openai": 2 * (600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6,
+}
 
 
 @pytest.fixture(scope="module")
 def python(environment):
-    others = ("pydantic-ai-slim[openai]", "openinference-instrumentation-openai")
-    return environment("frameworks", "-r", EXAMPLE / "requirements.txt", *others)
+    return environment("frameworks", "-r", EXAMPLE / "requirements.txt", *LIBRARIES)
 
 
 def run(script, python, reply, out):
@@ -27,8 +41,56 @@ def run(script, python, reply, out):
         return agent_eval("run", script, *arguments, env=keys, timeout=400)
 
 
+def trials_of(script, python, server, out="out", *options):
+    """Each case's trial, by id. Call it again with the same server for a second run."""
+    arguments = ("--python", python, "--out", out, "--no-notebook", *(options or ("--baseline", "none")))
+    result = agent_eval(
+        "run", shutil.copy(SCRIPTS / script, "."), *arguments, env=server.variables, timeout=400
+    )
+    assert result.returncode == 0, result.stdout
+    (experiment,) = read_run(Path(out)).experiments.values()
+    return {name: case.trials[0] for name, case in experiment.cases.items()}
+
+
+def calls_of(trial):
+    calls = (step for step in trial.steps if step.kind in ("model", "tool"))
+    return [
+        "model" if step.kind == "model" else (step.name, step.input, "shipped" in step.output)
+        for step in calls
+    ]
+
+
+LOOKUP = ("lookup_order", '{"order_id":"A1"}', True)
+
+
+def test_each_client_gives_tokens_cost_and_tool_calls_with_no_tracing(python):
+    with FakeProviders() as server:
+        trials = trials_of("untraced.py", python, server)
+    assert len(trials) == 32
+    assert len(server.requests) == 3 * len(trials)
+    for name, trial in trials.items():
+        cost = COSTS.get(name.split()[0], COSTS["openai"])
+        assert (calls_of(trial), trial.tokens) == (["model", LOOKUP, "model"], 2200), name
+        assert (trial.cost_usd, trial.judge_cost_usd) == pytest.approx((cost, 1000 * 0.02 / 1e6)), name
+        assert trial.output == trial.steps[-1].output == "It has shipped.", name
+
+
+def test_the_spans_of_adk_strands_openllmetry_and_smolagents(python):
+    with FakeProviders() as server:
+        trials = trials_of("other_spans.py", python, server)
+    assert calls_of(trials.pop("smolagents")) == [LOOKUP]
+    for name, provider in {"adk": "google-genai", "strands": "boto3", "openllmetry": "openai"}.items():
+        trial = trials[name]
+        assert (calls_of(trial), trial.tokens) == (["model", LOOKUP, "model"], 2200), name
+        assert trial.cost_usd == pytest.approx(COSTS[provider]), name
+        assert not any(step.id.startswith("wire:") for step in trial.steps), name
+    assert [step.output for one in trials.values() for step in one.steps if step.kind == "tool"][1:] == [
+        "shipped"
+    ] * 2
+
+
 def test_every_framework_gives_the_same_steps_tokens_and_cost(python):
-    script = shutil.copy(Path(__file__).parent / "scripts/frameworks.py", ".")
+    script = shutil.copy(SCRIPTS / "frameworks.py", ".")
     result = run(script, python, calls_then([("lookup_order", {"order_id": "A1"})], "It has shipped."), "out")
     assert result.returncode == 0, result.stdout
     found = {}

@@ -39,7 +39,11 @@ def test_each_case_gets_its_own_spans_wherever_they_start(run):
                 trace.get_tracer("vendor").start_span("chat", attributes=attributes).end()
 
         def in_own_thread(*, item, **more):
-            ThreadPoolExecutor().submit(call_model).result()
+            thread = threading.Thread(target=call_model)
+            thread.start(), thread.join()
+
+        def in_a_pool_together(*, item, **more):
+            together.wait(), ThreadPoolExecutor().submit(call_model).result(), together.wait()
 
         together = threading.Barrier(2, timeout=30)
 
@@ -53,11 +57,14 @@ def test_each_case_gets_its_own_spans_wherever_they_start(run):
             context.run_experiment(name="nested", data=items(4), task=nested, max_concurrency=4)
             context.run_experiment(name="thread", data=items(1), task=in_own_thread)
             context.run_experiment(name="root", data=items(1), task=on_the_sdks_span)
+            context.run_experiment(name="pool", data=items(2), task=in_a_pool_together, max_concurrency=2)
             context.run_experiment(name="lost", data=items(2), task=in_own_thread_together, max_concurrency=2)
     """)
     recorded = trials(run())
-    assert [t.cost_usd for t in recorded[:6]] == pytest.approx([n * CALL_USD for n in (1, 2, 3, 4, 1, 1)])
-    assert all(t.cost_usd is None and "thread" in t.cost_note for t in recorded[6:])
+    assert [t.cost_usd for t in recorded[:8]] == pytest.approx(
+        [n * CALL_USD for n in (1, 2, 3, 4, 1, 1, 1, 1)]
+    )
+    assert all(t.cost_usd is None and "thread" in t.cost_note for t in recorded[8:])
 
 
 def test_a_nested_event_loop_names_the_fix_and_the_fix_works(run):

@@ -16,6 +16,12 @@ from msgspec import Struct
 from agent_eval_action.model.runs import Dataset, Failure, Regression, Score
 
 MARK = b"\x1e"
+# A POST is a model call where its path and its body match these, whatever its host.
+MODEL_PATH = (
+    r"(/completions|/responses|/v1/messages|/embeddings|/model/.+/(converse|invoke)[a-z-]*|/models/[^/]+:"
+    r"((streamG|g)enerateContent|embedContent|batchEmbedContents|(streamR|r)awPredict|predict))$"
+)
+MODEL_BODY = r'"(model|messages|contents?|prompt|inputText|texts)"\s*:'
 
 
 class Job(Struct):
@@ -33,6 +39,8 @@ class Job(Struct):
     sdk_advice: str = ""  # how to install a tested SDK, for a harness that cannot use the one it finds
     base_url: str = ""  # Langfuse's address, unless the script sets one of these variables:
     base_url_names: tuple[str, ...] = ()
+    model_path: str = MODEL_PATH
+    model_body: str = MODEL_BODY
 
 
 class Replay(Struct):
@@ -68,11 +76,26 @@ class Span(Struct, gc=False):
     end_ns: int
     parent: str | None = None
     scope: str = ""  # the instrumentation scope's name
-    attributes: dict[str, Any] = {}
+    attributes: dict[str, Any] = {}  # with those of its `gen_ai.*` events, under the event's name
     error: str | None = None  # the description of an OpenTelemetry error status
     judge: bool = False  # started by an evaluator, not by the task
     input_masked: bool = False  # a mask changed its input, so equal text may hide unequal arguments
     output_masked: bool = False
+
+
+class ModelCall(Struct, gc=False):
+    """A request to a model and its raw reply. Neither is masked, and no header is sent."""
+
+    url: str  # without the query and the user, which may hold keys
+    request: str
+    start_ns: int
+    end_ns: int
+    status: int | None = None  # None where no reply came
+    reply: str = ""  # decompressed, and only as far as the script read it
+    binary: bool = False  # `reply` is base64: an AWS event stream
+    error: str | None = None  # the type of the exception that sending raised
+    parent: str | None = None  # the span that was current
+    judge: bool = False  # made by an evaluator, not by the task
 
 
 class Item(Struct):
@@ -138,6 +161,15 @@ class Returned(HarnessEvent, tag="returned"):
     entry: int
 
 
+class Unmasked(HarnessEvent, tag="unmasked"):
+    """Sent before `Finished` where the script has masks, which cannot read a raw stream.
+
+    Reply, ahead of any that `Ready` awaits: `{"to_mask": [...]}`, the values that we read in these calls.
+    """
+
+    calls: list[ModelCall]
+
+
 class Finished(HarnessEvent, tag="finished"):
     entry: int
     output: Any = None
@@ -146,6 +178,8 @@ class Finished(HarnessEvent, tag="finished"):
     scores: list[Score] = []
     failures: list[Failure] = []
     spans: list[Span] = []  # the task's and the evaluators', without the SDK's own bookkeeping
+    calls: list[ModelCall] = []  # in order of start
+    masked_texts: list[Any] | None = None  # the reply to `Unmasked`, masked
     start_ns: int = 0  # when the task started, on the spans' clock
     latency_s: float | None = None
     latency_at_most_s: float | None = None  # where something else held the task up; enough for a budget
@@ -207,6 +241,7 @@ AnyEvent = (
     | Ready
     | Started
     | Returned
+    | Unmasked
     | Finished
     | Recorded
     | LateScore

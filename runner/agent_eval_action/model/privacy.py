@@ -17,7 +17,7 @@ MIN_SECRET_LENGTH = 8
 HIDDEN = "[secret]"
 WITHHELD = "(text withheld)"
 # Fields that hold our own vocabulary. A password such as "langfuse" must not corrupt them.
-VOCABULARY = {"kind", "stage", "source", "scope", "project_url", "url"}
+VOCABULARY = {"kind", "stage", "source", "scope", "provider", "project_url", "url"}
 
 T = TypeVar("T")
 

@@ -67,6 +67,7 @@ class Step(Record):
     error: str | None = None
     arguments_digest: str | None = None  # None where a tool's arguments are unknown
     model: str | None = None
+    provider: str | None = None  # who served the model: an id in the price table, or "unlisted"
     prompt: str | None = None  # a managed prompt, as "name@version"
     # Disjoint buckets: input, output, cache_read, cache_write, reasoning, or a key as the span gave it.
     usage: dict[str, int] = {}

@@ -21,18 +21,19 @@ from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.graders.rubrics import reads_steps
 from agent_eval_action.scoring.pricing import Prices
-from agent_eval_action.scoring.steps.reading import read_steps
+from agent_eval_action.scoring.steps.exchanges import masked_exchanges, read_exchanges
+from agent_eval_action.scoring.steps.joining import WIRE
+from agent_eval_action.scoring.steps.reading import REPORTED, read_steps
 
 CUT_OUTPUT_CHARACTERS = 10_000
 MASKED_STEP = "A mask changed this step's output, so the check may be wrong. Make it in the script."
 
 
-def graded_trial(
-    event: Finished, index: int, case: Case, masked: bool, policy: Policy, prices: Prices
-) -> Trial:
+def graded_trial(event: Finished, index: int, case: Case, masked: bool, state: "JobState") -> Trial:
     """`case` is unmasked: checks see what the agent saw and said, and the record gets the masked text."""
     output = event.masked[0] if event.masked else event.output
-    steps, judge_steps = read_steps(event.spans, event.start_ns, event.output)
+    policy, prices, exchanges = state.policy, state.prices, read_exchanges(event.calls)
+    steps, judge_steps = read_steps(event.spans, event.start_ns, event.output, exchanges)
     step_ids = {step.id for step in steps}
     trial = Trial(
         index=index,
@@ -52,11 +53,14 @@ def graded_trial(
         trial, _without_masked_failures(grades, {span.id for span in event.spans if span.output_masked})
     )
 
+    if (shown := state.secrets.scrub(masked_exchanges(exchanges, event.masked_texts))) != exchanges:
+        trial.steps, trial.judge_steps = read_steps(event.spans, event.start_ns, event.output, shown)
+        prices.price(trial)
     trial.latency_s = event.latency_s
     trial.output = output
     trial.output_faithful = event.output_is_json and output == event.output
     if output != event.output:
-        _mask_steps_of_output(trial, event)
+        _mask_steps_of_output(trial)
     if len(msgspec.json.encode(output)) > MAX_CASE_BYTES:
         trial.output, trial.output_faithful = as_text(output)[:CUT_OUTPUT_CHARACTERS], False
     return trial
@@ -70,11 +74,10 @@ def _without_masked_failures(grades: Grades, masked_steps: set[str]) -> Grades:
     return grades
 
 
-def _mask_steps_of_output(trial: Trial, event: Finished) -> None:
+def _mask_steps_of_output(trial: Trial) -> None:
     """Steps that were read from the unmasked output must not carry its text."""
-    span_ids = {span.id for span in event.spans}
     for step in trial.steps:
-        if step.id not in span_ids:
+        if step.id.startswith(REPORTED):
             step.input = step.output = None
             step.error = step.error and "error"
 
@@ -116,7 +119,7 @@ class Recorder:
         slot, index = self.assignment.targets[event.entry]
         state = self._state
         masked = not slot.case.text_faithful
-        trial = graded_trial(event, index, slot.unmasked, masked, state.policy, state.prices)
+        trial = graded_trial(event, index, slot.unmasked, masked, state)
         verdicts = state.judges.submit(slot.case, trial) if state.policy.judges else None
         self._journal.append(
             TrialLine(
@@ -208,7 +211,9 @@ class Recorder:
             return
         own = {score.name for score in trial.scores if score.source in ("evaluator", "script")}
         self._write_backs += [
-            WriteBack(trial.trace_id, score.step or trial.observation_id, replace(score, step=None))
+            WriteBack(
+                trial.trace_id, _observation(score.step) or trial.observation_id, replace(score, step=None)
+            )
             for score in graded.scores
             if score.name not in own and score.value is not None
         ]
@@ -226,6 +231,11 @@ class Recorder:
                 + (f", {self._failed} failed" if self._failed else "")
                 + (f", ${spent:.2f} so far\n" if spent else "\n")
             )
+
+
+def _observation(step_id: str | None) -> str | None:
+    """Langfuse knows nothing of a step that was seen on the wire alone."""
+    return None if step_id and step_id.startswith(WIRE) else step_id
 
 
 def _after(seconds: float, action: Callable[[], None]) -> None:

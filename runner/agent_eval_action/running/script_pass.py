@@ -15,6 +15,7 @@ from agent_eval_action.running.dependencies import installed_packages
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.plans import OtherRun, Planner
 from agent_eval_action.running.recorder import JobState, Recorder
+from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
 
 UNFAITHFUL = (
     "The script's own check reads an output or a score's text that was not stored faithfully (it was "
@@ -89,7 +90,7 @@ class ScriptPass:
         except (msgspec.DecodeError, RecursionError) as error:
             raise UserError(f"The script handed the SDK a value that cannot be recorded: {error}.") from None
         secrets = self._state.secrets
-        if isinstance(event, events.Environment) or not secrets.appear_in(line):
+        if isinstance(event, events.Environment | events.Unmasked) or not secrets.appear_in(line):
             return event
         scrubbed = secrets.scrub(event)
         if isinstance(event, events.Finished) and isinstance(scrubbed, events.Finished):
@@ -101,6 +102,8 @@ class ScriptPass:
             case events.Finished():
                 self._tasks_started.pop(event.entry, None)
                 self._recorders[-1].finished(event)
+            case events.Unmasked():
+                child.send({"to_mask": texts_of(read_exchanges(event.calls))})
             case events.Recorded():
                 child.send(True)
             case events.Ready():

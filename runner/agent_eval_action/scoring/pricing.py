@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import Run, Step, Trial
 from agent_eval_action.model.stored_steps import edited
+from agent_eval_action.scoring.providers import UNLISTED, is_hosted, provider_named
 from agent_eval_action.scoring.steps.repeats import MAX_DEPTH, MODEL_CALLS
 from agent_eval_action.scoring.steps.usage import INPUT_PARTS, bucket_name
 
@@ -74,35 +75,48 @@ def policy_rates(model: str, prices: dict[str, Rates]) -> Rates:
     return {bucket_name(key) or key: rate for key, rate in rates.items()}
 
 
-def find_tariff(model: str, own: Rates, at: datetime) -> Tariff | None:
+def find_tariff(model: str, own: Rates, at: datetime, provider: str | None = None) -> Tariff | None:
     """Rates that state `input` or `output` replace the table's. Other rates are added to the table's."""
     if "input" in own or "output" in own:
         reasoning = {"reasoning": own["output"]} if "output" in own else {}
         return Tariff([(-1, reasoning | own)], free=not any(own.values()))
-    listed = _listed_prices(model, at)
+    listed = _listed_prices(model, provider, at)
     if not (tiers := _tiers(listed)):
         return Tariff([(-1, own)]) if own else None
     per_request = float(getattr(listed, "requests_kcount", None) or 0) / 1000
     return Tariff([(start, rates | own) for start, rates in tiers], per_request)
 
 
-def _listed_prices(model: str, at: datetime) -> Any:
+def _listed_prices(model: str, provider: str | None, at: datetime) -> Any:
     from genai_prices import Usage, calc_price
 
-    name = model.removeprefix("models/")
-    attempts = [(provider, name) for start, provider in UNMATCHED_PROVIDERS.items() if re.match(start, name)]
-    if prefixed := re.fullmatch(r"([\w-]+)[/:](.+)", name):
-        attempts.append((prefixed[1], prefixed[2]))
-    # `ollama/mistral-7b` is not Mistral's service, so an unknown prefix is never just dropped.
-    if "/" not in name or name.startswith(("accounts/", "@cf/")):
-        attempts.append(("", name))
-    for provider, reference in attempts:
+    for provider_id, name in _table_names(model.removeprefix("models/"), provider):
         try:
-            found = calc_price(Usage(), reference, provider_id=provider or None, genai_request_timestamp=at)
+            found = calc_price(Usage(), name, provider_id=provider_id, genai_request_timestamp=at)
         except LookupError:
             continue
         return found.model_price
     return None
+
+
+def _table_names(model: str, provider: str | None) -> list[tuple[str | None, str]]:
+    """The providers and names under which the table may list a model, likeliest first."""
+    if provider == UNLISTED and not is_hosted(model):
+        return []
+    if provider and provider != UNLISTED:
+        # A span may put the provider before the name, and Bedrock an ARN.
+        return [
+            (provider, name) for name in (model, model.partition("/")[2], model.rpartition("/")[2]) if name
+        ]
+    names: list[tuple[str | None, str]] = [
+        (maker, model) for start, maker in UNMATCHED_PROVIDERS.items() if re.match(start, model)
+    ]
+    if prefixed := re.fullmatch(r"([\w-]+)[/:](.+)", model):
+        names += [(prefixed[1], prefixed[2]), (provider_named(prefixed[1]) or prefixed[1], prefixed[2])]
+    # `ollama/mistral-7b` is not Mistral's service, so an unknown prefix is never just dropped.
+    if "/" not in model or model.startswith(("accounts/", "@cf/")):
+        names.append((None, model))
+    return names
 
 
 def _tiers(listed: Any) -> list[tuple[int, Rates]]:
@@ -205,7 +219,7 @@ class Prices:
         if not step.model:
             return f"`{step.name}` names no model" if usage else None
         # Local and fine-tuned models report 0, and no list price applies to them.
-        tariff = self._tariff(step.model, policy_only=reported == 0 or not usage)
+        tariff = self._tariff(step.model, step.provider, policy_only=reported == 0 or not usage)
         if not usage:
             step.cost_usd = 0.0 if tariff and tariff.free else None
             return None
@@ -217,9 +231,9 @@ class Prices:
         unpriced = [f"`{bucket}`" for bucket, count in usage.items() if count and bucket not in charged]
         return f"no price for {', '.join(unpriced)} of `{step.model}`" if unpriced else None
 
-    def _find_tariff(self, model: str, *, policy_only: bool) -> Tariff | None:
+    def _find_tariff(self, model: str, provider: str | None, *, policy_only: bool) -> Tariff | None:
         own = policy_rates(model, self._prices)
-        return find_tariff(model, own, self._at) if own or not policy_only else None
+        return find_tariff(model, own, self._at, provider) if own or not policy_only else None
 
 
 def prices_for(run: Run, policy: Policy) -> Prices:

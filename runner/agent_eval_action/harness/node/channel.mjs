@@ -9,6 +9,7 @@ export const exit = process.exit.bind(process);
 
 const replies = new Socket({ fd: 3, allowHalfOpen: true });
 const waiting = [];
+const waitingToMask = [];
 replies.setEncoding("utf8").on("error", () => exit(1));
 
 // Not readline, which also ends a line at U+2028.
@@ -17,17 +18,18 @@ replies.on("data", (text) => {
   const lines = text.split("\n");
   lines[0] = unfinished + lines[0];
   unfinished = lines.pop();
-  for (const line of lines) waiting.shift()(JSON.parse(line));
+  for (const reply of lines.map((line) => JSON.parse(line)))
+    (reply?.to_mask ? waitingToMask : waiting).shift()(reply);
   // Otherwise a script that awaits something which can never happen would wait for ever.
-  if (!waiting.length) replies.unref();
+  if (!waiting.length && !waitingToMask.length) replies.unref();
 });
 
 export const onClose = (listener) => replies.on("end", listener);
 export const closing = () => replies.readableEnded;
 
-function receive() {
+function receive(line = waiting) {
   replies.ref();
-  return new Promise((resolve) => waiting.push(resolve));
+  return new Promise((resolve) => line.push(resolve));
 }
 
 export const job = await receive();
@@ -75,6 +77,13 @@ export async function ask(event) {
   const reply = receive();
   await send(event);
   return reply;
+}
+
+/** The values that the parent reads in these model calls, for the masks to see. */
+export async function textsIn(calls) {
+  const reply = receive(waitingToMask);
+  await send({ type: "unmasked", calls });
+  return (await reply).to_mask;
 }
 
 const noted = new Set();

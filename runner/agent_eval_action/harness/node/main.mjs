@@ -7,6 +7,7 @@ import { pathToFileURL } from "node:url";
 import { exit, job, onClose, send, sendEnvironment } from "./channel.mjs";
 import { fileItemIds, flush, installClients, LangfuseClient, serverOf } from "./clients.mjs";
 import { installExperiments } from "./experiment.mjs";
+import { watchFetch } from "./model_calls.mjs";
 import { finish, noteError } from "./outcome.mjs";
 import { redirectImports } from "./resolution.mjs";
 import { client, files, folders, requireIn } from "./sdk_adapter.mjs";
@@ -88,6 +89,7 @@ async function callScript() {
 }
 
 guardProcess();
+watchFetch();
 installClients();
 installScores();
 installExperiments();

@@ -8,8 +8,8 @@ const STRUCTURE = new RegExp(
   "(model|model_name|[._]name|[._]id|Id|\\.type|\\.kind|mime_type|version|level|system|provider" +
     "|usage_details|cost_details|providerMetadata)$|\\.usage\\.|token_count",
 );
-const ARGUMENTS = /input|arg/;
-const RESULTS = /output|result|response|completion/;
+const ARGUMENTS = /input|arg|tool\.message/;
+const RESULTS = /output|result|response|completion|choice/;
 
 export const masks = new Set();
 

@@ -23,12 +23,23 @@ export const hasUsage = (span) => hasKey(span, /usage|token_count|cost_details/)
 export const callsModel = (span) =>
   span.attributes["langfuse.observation.type"] === "generation" || hasKey(span, /model/);
 
+function ownerBelow(parentId) {
+  const current = scope.getStore();
+  const inherited = owners.get(parentId);
+  // A queue that trials share runs one trial's callback in another's context, so the parent decides.
+  return inherited && inherited.trial !== current?.trial ? inherited : current;
+}
+
+/** The scope of a model call under this span. If no trial owns it, none knows what it has spent. */
+export function ownerOfCall(parentId) {
+  const owner = ownerBelow(parentId);
+  if (running.has(owner?.trial)) return owner;
+  for (const trial of running) trial.stepsMissing = STRAY_CALL;
+}
+
 const collector = {
   onStart(span) {
-    const current = scope.getStore();
-    const inherited = owners.get(span.parentSpanContext?.spanId);
-    // A queue that trials share runs one trial's callback in another's context, so the parent decides.
-    const owner = inherited && inherited.trial !== current?.trial ? inherited : current;
+    const owner = ownerBelow(span.parentSpanContext?.spanId);
     if (running.has(owner?.trial)) {
       own(span, owner);
       owner.trial.spans.push({ span, judge: owner.judge });
@@ -74,6 +85,14 @@ export function watchSpans() {
 
 const nanoseconds = ([seconds, nanos]) => seconds * 1e9 + nanos;
 
+/** Strands puts arguments and results in events. As attributes, they pass the masks like any others. */
+const eventAttributes = (span) =>
+  span.events
+    .filter(({ name }) => String(name).startsWith("gen_ai."))
+    .flatMap(({ name, attributes = {} }) =>
+      Object.entries(attributes).map(([key, value]) => [key.startsWith("gen_ai.") ? key : `${name}.${key}`, value]),
+    );
+
 export function spanRecord({ span, judge, attributes = endedAttributes.get(span) ?? span.attributes }) {
   const kept = Object.entries(attributes).filter(([key]) => !key.startsWith("langfuse.experiment."));
   return {
@@ -83,7 +102,7 @@ export function spanRecord({ span, judge, attributes = endedAttributes.get(span)
     scope: span.instrumentationScope?.name,
     start_ns: Math.round(nanoseconds(span.startTime)),
     end_ns: span.ended ? Math.round(nanoseconds(span.endTime)) : Date.now() * 1e6,
-    attributes: plain(Object.fromEntries(kept)),
+    attributes: plain(Object.fromEntries([...eventAttributes(span), ...kept])),
     error: span.status.code === SpanStatusCode.ERROR ? String(span.status.message || "error") : null,
     judge,
   };

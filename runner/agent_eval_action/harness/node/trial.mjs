@@ -2,9 +2,10 @@
 import { clearTimeout, setTimeout } from "node:timers";
 import { setImmediate as giveWay } from "node:timers/promises";
 
-import { closing, job, note, send } from "./channel.mjs";
+import { closing, job, note, send, textsIn } from "./channel.mjs";
 import { sendScore } from "./clients.mjs";
 import { maskFailure, maskJson, masks, maskScore, maskSpan } from "./masks.mjs";
+import { callRecord } from "./model_calls.mjs";
 import { noteRegression, progress } from "./outcome.mjs";
 import { client, otelApi } from "./sdk_adapter.mjs";
 import { callsModel, disown, hasUsage, own, running, scope, spanRecord } from "./spans.mjs";
@@ -20,6 +21,7 @@ const timedOut = () =>
 export class RunningTrial {
   grades = new GradeCollector();
   spans = [];
+  calls = [];
   timing = {};
   traceId;
   datasetRunId;
@@ -48,7 +50,9 @@ export class RunningTrial {
     }
     if (result) await this.#letSpansEnd();
     running.delete(this);
-    await send(this.#finished());
+    const calls = this.calls.map(callRecord);
+    const texts = masks.size && calls.length ? await textsIn(calls) : undefined;
+    await send(this.#finished(calls, texts));
     return result;
   }
 
@@ -105,7 +109,7 @@ export class RunningTrial {
     if (open().some(({ span }) => callsModel(span))) this.stepsMissing ??= STILL_OPEN;
   }
 
-  async #finished() {
+  async #finished(calls, texts) {
     const root = this.#root;
     for (const span of [root, ...this.spans.map(({ span }) => span)]) if (span) disown(span);
     const { json, exact } = this.#output ?? {};
@@ -117,6 +121,8 @@ export class RunningTrial {
       masked: this.#output && masks.size ? [await maskJson(json)] : null,
       ...(await this.grades.masked()),
       spans: await Promise.all(this.spans.map(spanRecord).map(maskSpan)),
+      calls,
+      masked_texts: texts && (await Promise.all(texts.map(maskJson))),
       ...this.timing,
       steps_missing: this.stepsMissing,
       trace_id: this.traceId,

@@ -22,6 +22,7 @@ class Channel:
         os.dup2(2, 1)
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._to_mask: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self._known_variables: dict[Any, Any] = {}
         self._warnings: set[str] = set()
         self.closing = False
@@ -49,6 +50,11 @@ class Channel:
         self.send(kind, **fields)
         return self.receive()
 
+    def texts_in(self, calls: list[dict[str, Any]]) -> list[Any]:
+        """The values that the parent reads in these model calls, for the masks to see."""
+        self.send("unmasked", calls=calls)
+        return self._to_mask.get()
+
     def _write(self, event: dict[str, Any]) -> None:
         line = json.dumps(event, ensure_ascii=False).encode(errors="replace")
         try:
@@ -60,7 +66,11 @@ class Channel:
 
     def _listen(self) -> None:
         for line in self._replies_file:
-            self._replies.put(json.loads(line))
+            match json.loads(line):
+                case {"to_mask": texts}:
+                    self._to_mask.put(texts)
+                case reply:
+                    self._replies.put(reply)
         self.closing = True
         flush = threading.Thread(target=self.last_flush, daemon=True)
         flush.start()

@@ -14,6 +14,7 @@ from opentelemetry import trace
 
 from . import sdk_adapter
 from .channel import Channel
+from .masks import INPUT, OUTPUT
 from .scheduler import TaskScheduler
 from .session import Session
 from .spans import CodeScope, Recording, has_usage, scope, span_record
@@ -173,12 +174,16 @@ class ExperimentRunner:
         masks, root = self._session.masks, recording.root
         # A task may put its usage on the span that the SDK opened for it.
         spans = ([(root, False)] if root and has_usage(root) else []) + recording.spans
+        calls = [call.record() for call in list(recording.calls)]
+        texts = self._channel.texts_in(calls) if masks and calls else None
         self._channel.send(
             "finished",
             entry=recording.entry,
             **recording.output,
             **self.results(recording),
             spans=[masks.span(span_record(span, judge)) for span, judge in spans],
+            calls=calls,
+            masked_texts=texts and [masks.value(text, INPUT, OUTPUT) for text in texts],
             start_ns=recording.start_ns,
             latency_s=recording.latency_s,
             latency_at_most_s=recording.latency_at_most_s,

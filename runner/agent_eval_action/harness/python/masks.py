@@ -18,8 +18,8 @@ STRUCTURE = re.compile(
     r"^(?!.*\.metadata\.).*((model|model_name|[._]name|[._]id|Id|\.type|\.kind|mime_type|version|level|system|provider"
     r"|usage_details|cost_details|providerMetadata)$|\.usage\.|token_count)"
 )
-ARGUMENTS = re.compile(r"input|arg")
-RESULTS = re.compile(r"output|result|response|completion")
+ARGUMENTS = re.compile(r"input|arg|tool\.message")
+RESULTS = re.compile(r"output|result|response|completion|choice")
 
 
 def _text(value: Any) -> str:

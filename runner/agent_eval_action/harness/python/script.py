@@ -13,7 +13,9 @@ from langfuse import Langfuse, RunnerContext, get_client
 
 from . import clients, hooks, sdk_adapter
 from .channel import Channel
+from .http_hooks import watch_clients
 from .importing import import_file, relocate
+from .model_calls import CallWatcher, follow_thread_pools
 from .session import Session
 from .values import SetupError, failure_record
 
@@ -36,6 +38,8 @@ def main(channel: Channel, job: dict[str, Any]) -> None:
     session = Session(channel, job)
     channel.last_flush = sdk_adapter.flush
     hooks.install(session)
+    watch_clients(CallWatcher(session))
+    follow_thread_pools()
     failure = None
     try:
         _call(session)

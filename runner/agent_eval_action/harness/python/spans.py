@@ -23,6 +23,7 @@ class Recording:
     trace_id: str | None = None
     root: Any = None  # the span that was current when the task started
     spans: list[tuple[Span, bool]] = field(default_factory=list)  # each with: started by an evaluator
+    calls: list[Any] = field(default_factory=list)  # each a `WatchedCall`
     scores: dict[object, dict[str, Any]] = field(default_factory=dict)
     failures: list[dict[str, str]] = field(default_factory=list)
     output: dict[str, Any] = field(default_factory=dict)
@@ -97,6 +98,16 @@ class SpanCollector(SpanProcessor):
         return True
 
 
+def _event_attributes(span: Span) -> dict[str, Any]:
+    """Strands puts arguments and results in events. As attributes, they pass the masks like any others."""
+    return {
+        key if key.startswith("gen_ai.") else f"{event.name}.{key}": value
+        for event in span.events
+        if event.name.startswith("gen_ai.")
+        for key, value in (event.attributes or {}).items()
+    }
+
+
 def span_record(span: Span, judge: bool) -> dict[str, Any]:
     failed = span.status.status_code is trace.StatusCode.ERROR
     return {
@@ -108,7 +119,7 @@ def span_record(span: Span, judge: bool) -> dict[str, Any]:
         "end_ns": span.end_time or time.time_ns(),
         "attributes": {
             key: value if type(value) in (str, int, bool) else to_json(value)
-            for key, value in (span.attributes or {}).items()
+            for key, value in {**_event_attributes(span), **(span.attributes or {})}.items()
             if not key.startswith("langfuse.experiment.")
         },
         "error": (span.status.description or "error") if failed else None,

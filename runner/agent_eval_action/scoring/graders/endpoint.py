@@ -10,8 +10,7 @@ import httpx
 from agent_eval_action.model.runs import as_text
 from agent_eval_action.retries import TryAgain, retry_after_s, with_retries
 from agent_eval_action.scoring.steps.content import cut, parsed
-from agent_eval_action.scoring.steps.reading import as_dollars
-from agent_eval_action.scoring.steps.usage import buckets
+from agent_eval_action.scoring.steps.usage import as_dollars, buckets
 
 ATTEMPTS = 4
 MAX_WAIT_S = 60

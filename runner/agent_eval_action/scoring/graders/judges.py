@@ -23,6 +23,7 @@ from agent_eval_action.scoring.graders.checks import scored_by_script, validate_
 from agent_eval_action.scoring.graders.matching import Unscorable, validate_target
 from agent_eval_action.scoring.graders.rubrics import Judgement, MalformedReply
 from agent_eval_action.scoring.pricing import Prices
+from agent_eval_action.scoring.providers import provider_at
 from agent_eval_action.scoring.steps.content import cut
 
 DEFAULT_BASE_URL = "https://api.openai.com/v1"
@@ -147,6 +148,7 @@ class _Judge:
             started = time.monotonic()
             reply = self._endpoint.complete(model, messages, rubrics.reply_schema(self._declared))
             step = Step("", "model", self._name, model=model, usage=reply.usage)
+            step.provider = provider_at(_base_url(self._declared))
             step.duration_s, step.reported_cost_usd = round(time.monotonic() - started, 6), reply.cost_usd
             steps.append(step)
             try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from agent_eval_action.model.runs import as_text, digest
+from agent_eval_action.model.runs import Step, as_text, digest
 from agent_eval_action.text import without_middle
 
 MAX_RESULT_CHARACTERS = 50_000  # what checks and judges read: arguments, results and model replies
@@ -34,10 +34,32 @@ def read_arguments(value: Any) -> tuple[str, str]:
     arguments = parsed(value)
     if isinstance(arguments, str) and arguments.startswith("{"):
         arguments = _python_literal(arguments)
-    # `@observe` records every call in this envelope.
-    if isinstance(arguments, dict) and arguments.keys() == {"args", "kwargs"} and not arguments["args"]:
-        arguments = arguments["kwargs"]
+    arguments = _unwrapped(arguments)
     return cut(as_text(arguments), MAX_RESULT_CHARACTERS), digest(arguments)
+
+
+def _unwrapped(arguments: Any) -> Any:
+    """Arguments without the envelope that an instrumentor puts around them."""
+    match arguments:
+        case {"args": list(positional), "kwargs": dict(named), **rest} if rest.keys() <= {
+            "sanitize_inputs_outputs"
+        }:
+            if rest and not named and len(positional) == 1 and isinstance(positional[0], dict):
+                return positional[0]  # smolagents
+            return {"args": positional, "kwargs": named} if positional else named
+        case {"input_str": text, "inputs": inputs, "tags": _}:  # OpenLLMetry's LangChain handler
+            return text if inputs is None else inputs
+    return arguments
+
+
+def set_text(step: Step, given: Any, result: Any) -> None:
+    if given is not None and step.kind == "tool":
+        step.input, step.arguments_digest = read_arguments(given)
+    elif given is not None:
+        step.input = cut(as_text(given), MAX_CONTEXT_CHARACTERS)
+    if result is not None:
+        is_result = step.kind in ("tool", "retriever", "model")
+        step.output = cut(as_text(result), MAX_RESULT_CHARACTERS if is_result else MAX_CONTEXT_CHARACTERS)
 
 
 def _python_literal(text: str) -> Any:

@@ -1,23 +1,28 @@
-"""A trial's steps: from its spans or, where those show no call, from what its output reports.
+"""A trial's steps: from its spans and model calls or, where those show none, from what its output reports.
 
-Spans may follow the conventions of Langfuse, OpenTelemetry GenAI, OpenInference or Vercel.
+Spans may follow the conventions of Langfuse, OpenTelemetry GenAI, OpenInference, Vercel, Google ADK,
+Strands or OpenLLMetry.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from agent_eval_action.model.events import Span
 from agent_eval_action.model.runs import Step, StepKind, as_text
+from agent_eval_action.scoring.providers import provider_named
 from agent_eval_action.scoring.steps.content import (
     MAX_CONTEXT_CHARACTERS,
-    MAX_RESULT_CHARACTERS,
     cut,
     parsed,
-    read_arguments,
+    set_text,
 )
+from agent_eval_action.scoring.steps.exchanges import Exchange
+from agent_eval_action.scoring.steps.joining import join
 from agent_eval_action.scoring.steps.repeats import MODEL_CALLS, drop_repeats
-from agent_eval_action.scoring.steps.usage import MAX_COUNT, buckets
+from agent_eval_action.scoring.steps.usage import as_dollars, buckets
 
 LANGFUSE = "langfuse.observation."
+ADK = "gcp.vertex.agent."
 
 KINDS: dict[str, StepKind] = {
     **dict.fromkeys(("generation", "llm", "chat", "completion", "text_completion"), "model"),
@@ -28,11 +33,18 @@ KINDS: dict[str, StepKind] = {
     **dict.fromkeys(("agent", "invoke_agent", "create_agent", "agent_step"), "agent"),
     **dict.fromkeys(("chain", "invoke_workflow", "generatetext", "streamtext"), "chain"),
     **dict.fromkeys(("generateobject", "streamobject", "embed", "embedmany"), "chain"),
+    "workflow": "chain",
     "guardrail": "guardrail",
 }
 
 # Each list is in order of preference.
-KIND = (LANGFUSE + "type", "openinference.span.kind", "gen_ai.operation.name", "ai.operationId")
+KIND = (
+    LANGFUSE + "type",
+    "openinference.span.kind",
+    "gen_ai.operation.name",
+    "ai.operationId",
+    "traceloop.span.kind",
+)
 MODEL = (
     LANGFUSE + "model.name",
     "gen_ai.response.model",
@@ -42,7 +54,14 @@ MODEL = (
     "llm.model_name",
     "embedding.model_name",
 )
-TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name", "tool.name")
+PROVIDER = (
+    "gen_ai.provider.name",
+    "gen_ai.system",
+    "llm.provider",
+    "ai.model.provider",
+    LANGFUSE + "metadata.ls_provider",
+)
+TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name", "tool.name", "traceloop.entity.name")
 AGENT_NAME = ("gen_ai.agent.name", "agent_name")
 INPUT = (
     LANGFUSE + "input",
@@ -51,6 +70,9 @@ INPUT = (
     "ai.toolCall.args",
     "ai.toolCall.input",
     "input.value",
+    ADK + "tool_call_args",
+    ADK + "llm_request",
+    "traceloop.entity.input",
     "gen_ai.input.messages",
     "gen_ai.prompt",
     "ai.prompt.messages",
@@ -63,6 +85,10 @@ OUTPUT = (
     "ai.toolCall.result",
     "ai.toolCall.output",
     "output.value",
+    ADK + "tool_response",
+    ADK + "llm_response",
+    "traceloop.entity.output",
+    "gen_ai.choice.message",
     "gen_ai.output.messages",
     "gen_ai.completion",
     "ai.response.text",
@@ -133,34 +159,41 @@ def read_span(span: Span, start_ns: int) -> Step:
         reported_cost_usd=_cost(attributes),
     )
     if kind in ("model", "embedding") or step.usage:
-        step.model = model
+        step.model, step.provider = model, provider_named(as_text(_first(attributes, PROVIDER)))
     if prompt := attributes.get(LANGFUSE + "prompt.name"):
         step.prompt = f"{prompt}@{attributes.get(LANGFUSE + 'prompt.version', '')}"
-    result = _first(attributes, OUTPUT)
-    set_text(step, _first(attributes, INPUT), _tool_result(step, result) if kind == "tool" else result)
+    given, result = _first(attributes, INPUT), _first(attributes, OUTPUT)
+    if kind == "tool":
+        given, result = _tool_arguments(attributes, given), _tool_result(step, result)
+    set_text(step, given, result)
     if span.input_masked:
         step.arguments_digest = None
     return step
 
 
+def _tool_arguments(attributes: dict[str, Any], given: Any) -> Any:
+    if given == attributes.get(ADK + "tool_response") == "{}":  # ADK, told not to record content
+        return None
+    return attributes.get("gen_ai.tool.message.content") if given is None else given  # Strands' span event
+
+
 def _tool_result(step: Step, result: Any) -> Any:
-    """LangChain wraps a result in a message. Under SDK 4.6 only its status shows a handled error."""
-    match parsed(result) if "tool_call_id" in as_text(result) else None:
+    """Frameworks wrap a result in a message. Under SDK 4.6 only its status shows a handled error."""
+    text = as_text(result)
+    match (
+        parsed(result)
+        if '"kwargs"' in text or "tool_call_id" in text or text.startswith('[{"text"')
+        else None
+    ):
+        case [{"text": str(content)} as block] if len(block) == 1:  # Strands
+            return content
+        case {"output": message, "kwargs": dict()} | {"lc": 1, "kwargs": message}:  # OpenLLMetry
+            return _tool_result(step, message)
         case {"type": "tool", "content": content, "status": status}:
             if status == "error":
                 step.error = step.error or cut(as_text(content), MAX_CONTEXT_CHARACTERS) or "error"
             return content
     return result
-
-
-def set_text(step: Step, given: Any, result: Any) -> None:
-    if given is not None and step.kind == "tool":
-        step.input, step.arguments_digest = read_arguments(given)
-    elif given is not None:
-        step.input = cut(as_text(given), MAX_CONTEXT_CHARACTERS)
-    if result is not None:
-        is_result = step.kind in ("tool", "retriever", "model")
-        step.output = cut(as_text(result), MAX_RESULT_CHARACTERS if is_result else MAX_CONTEXT_CHARACTERS)
 
 
 def instrumentation(span: Span) -> tuple[str, bool]:
@@ -172,12 +205,6 @@ def instrumentation(span: Span) -> tuple[str, bool]:
     )
 
 
-def as_dollars(value: Any) -> float | None:
-    amount = parsed(value)
-    is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
-    return float(amount) if is_number and 0 <= amount < MAX_COUNT else None
-
-
 def _first(attributes: dict[str, Any], keys: tuple[str, ...]) -> Any:
     for key in keys:
         if (value := attributes.get(key)) is not None:
@@ -186,6 +213,8 @@ def _first(attributes: dict[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _kind(attributes: dict[str, Any], model: str | None) -> StepKind:
+    if attributes.get("gen_ai.tool.name") == "(merged tools)":  # ADK's summary of parallel calls
+        return "span"
     for key in KIND:
         if key in attributes and (kind := KINDS.get(str(attributes[key]).rpartition(".")[2].lower())):
             return kind
@@ -221,24 +250,27 @@ def _cost(attributes: dict[str, Any]) -> float | None:
 REPORTED = "reported:"  # starts the id of a step that was read from the output, and so has no span
 
 
-def read_steps(spans: list[Span], start_ns: int, output: Any) -> tuple[list[Step], list[Step]]:
+def read_steps(
+    spans: list[Span], start_ns: int, output: Any, exchanges: Sequence[Exchange] = ()
+) -> tuple[list[Step], list[Step]]:
     """The agent's steps in order of start, and the model calls that evaluators made."""
     agent = _from_spans([span for span in spans if not span.judge], start_ns)
-    if isinstance(output, dict) and not any(step.kind in ("model", "tool") for step in agent):
-        agent += _reported_tools(output)
-        if not any(step.usage for step in agent if step.kind != "embedding"):
-            agent += _reported_usage(output)
-    judge = [
-        step
-        for step in _from_spans([span for span in spans if span.judge], start_ns)
-        if step.kind in MODEL_CALLS or step.usage or step.reported_cost_usd
-    ]
+    reports = isinstance(output, dict) and not any(step.kind in ("model", "tool") for step in agent)
+    tools = _reported_tools(output) if reports else []
+    agent = join(agent, [one for one in exchanges if not one.judge], start_ns, with_tools=not tools) + tools
+    if reports and not any(step.usage for step in agent if step.kind != "embedding"):
+        usage = _reported_usage(output)
+        # It stands for the calls whose replies gave no count.
+        agent = [step for step in agent if not usage or step.kind != "model"] + usage
+    judge = _from_spans([span for span in spans if span.judge], start_ns)
+    judge = join(judge, [one for one in exchanges if one.judge], start_ns, with_tools=False)
+    judge = [step for step in judge if step.kind in MODEL_CALLS or step.usage or step.reported_cost_usd]
     _forget_absent_parents(judge)
     return agent, judge
 
 
 def span_id(step: Step) -> str | None:
-    """The observation that a score of this step attaches to, if there is one."""
+    """What a score of this step attaches to. A step that the output only reports has nothing."""
     return None if step.id.startswith(REPORTED) else step.id
 
 

@@ -52,11 +52,11 @@ def _merge_wrapped_tool(outer: Step, children: Children) -> None:
 
 def _same_values(outer: Step, inner: Step) -> bool:
     """Wrappers differ in whether they name arguments and fill in defaults. Recursion differs in values."""
-    first, second = _values(parsed(outer.input)), _values(parsed(inner.input))
+    first, second = argument_values(parsed(outer.input)), argument_values(parsed(inner.input))
     return first <= second or second <= first
 
 
-def _values(arguments: Any) -> set[str]:
+def argument_values(arguments: Any) -> set[str]:
     if not isinstance(arguments, dict):
         return set() if arguments is None else {digest(arguments)}
     positional, named = split_arguments(arguments)
@@ -76,7 +76,7 @@ def _drop_repeated_usage(outer: Step, children: Children) -> None:
     own = [step for step in below if step.kind in MODEL_CALLS or step.usage]
     if outer.kind in MODEL_CALLS:
         own = [step for step in own if step.kind == outer.kind or outer.usage]
-        is_wrapper = bool(own) and (not outer.usage or not _tokens(own) or _same_usage(outer, own))
+        is_wrapper = bool(own) and (not outer.usage or not _tokens(own) or same_usage(outer, own))
         if is_wrapper and len(own) == 1 and own[0].kind == outer.kind:
             _merge(outer, own[0])
             return
@@ -86,8 +86,8 @@ def _drop_repeated_usage(outer: Step, children: Children) -> None:
         is_wrapper = bool(outer.usage)  # a cost with no tokens is the step's own, such as a paid search
     spenders = [step for step in _below(outer, children, through_tools=True) if step.usage]
     is_call = outer.kind in MODEL_CALLS and not own  # a model call during which a tool asked another model
-    if spenders and ((is_wrapper and _tokens(own)) or (_same_usage(outer, spenders) and not is_call)):
-        _hand_down_cost(outer, spenders)
+    if spenders and ((is_wrapper and _tokens(own)) or (same_usage(outer, spenders) and not is_call)):
+        hand_down_cost(outer, spenders)
         outer.usage, outer.model, outer.reported_cost_usd = {}, None, None
         outer.kind = "chain" if outer.kind in MODEL_CALLS else outer.kind
     elif is_wrapper and not outer.usage and any(step.reported_cost_usd for step in own):
@@ -98,7 +98,7 @@ def _tokens(steps: list[Step]) -> int:
     return sum(sum(step.usage.values()) for step in steps)
 
 
-def _same_usage(outer: Step, inner: list[Step]) -> bool:
+def same_usage(outer: Step, inner: list[Step]) -> bool:
     """Totals agree, or do but for cached tokens, which some instrumentations leave out."""
     uncached = [
         sum(count for step in steps for name, count in step.usage.items() if not name.startswith("cache_"))
@@ -107,7 +107,7 @@ def _same_usage(outer: Step, inner: list[Step]) -> bool:
     return bool(outer.usage) and (_tokens([outer]) == _tokens(inner) or uncached[0] == uncached[1])
 
 
-def _hand_down_cost(outer: Step, spenders: list[Step]) -> None:
+def hand_down_cost(outer: Step, spenders: list[Step]) -> None:
     """A cost on a span wins over our prices, so a total that only the parent has is shared out by tokens."""
     tokens = _tokens(spenders)
     if outer.reported_cost_usd and tokens and not all(step.reported_cost_usd for step in spenders):
@@ -127,10 +127,10 @@ def _merge_twins(steps: list[Step], recorded_by: Mapping[str, Hashable]) -> None
             continue
         source = recorded_by[step.id]
         for other, calls in alike.items():
-            calls[:] = [call for call in calls if _end(call) > (step.start_s or 0)][-MAX_RUNNING:]
-            around = [call for call in calls if other != source and _end(call) >= _end(step)]
+            calls[:] = [call for call in calls if end_of(call) > (step.start_s or 0)][-MAX_RUNNING:]
+            around = [call for call in calls if other != source and end_of(call) >= end_of(step)]
             if around:
-                outer = min(around, key=_end)
+                outer = min(around, key=end_of)
                 calls.remove(outer)
                 _merge(outer, step)
                 break
@@ -138,7 +138,7 @@ def _merge_twins(steps: list[Step], recorded_by: Mapping[str, Hashable]) -> None
             alike[source].append(step)
 
 
-def _end(step: Step) -> float:
+def end_of(step: Step) -> float:
     return (step.start_s or 0) + (step.duration_s or 0)
 
 
@@ -147,6 +147,7 @@ def _merge(outer: Step, inner: Step) -> None:
     if len(inner.usage) > len(outer.usage):
         outer.usage = inner.usage
     outer.model = inner.model or outer.model
+    outer.provider = inner.provider or outer.provider
     outer.prompt = outer.prompt or inner.prompt
     outer.error = outer.error or inner.error
     outer.reported_cost_usd = outer.reported_cost_usd or inner.reported_cost_usd
@@ -154,5 +155,9 @@ def _merge(outer: Step, inner: Step) -> None:
         outer.input, outer.arguments_digest = inner.input, inner.arguments_digest
     if outer.output is None:
         outer.output = inner.output
-    inner.kind, inner.usage, inner.model = "span", {}, None
-    inner.reported_cost_usd = inner.arguments_digest = None
+    demote(inner)
+
+
+def demote(repeat: Step) -> None:
+    repeat.kind, repeat.usage, repeat.model, repeat.provider = "span", {}, None, None
+    repeat.reported_cost_usd = repeat.arguments_digest = None

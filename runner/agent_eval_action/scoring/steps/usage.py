@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import product
 from typing import Any
 
+from agent_eval_action.scoring.steps.content import parsed
+
 # Buckets that some sources count inside `input` or `output`, and others beside them.
 INPUT_PARTS = ("cache_read", "cache_write", "cache_write_1h", "input_audio")
 OUTPUT_PARTS = ("reasoning", "output_audio")
@@ -71,6 +73,12 @@ def as_count(value: object) -> int | None:
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < MAX_COUNT:
         return int(value) if value == int(value) else None
     return None
+
+
+def as_dollars(value: Any) -> float | None:
+    amount = parsed(value)
+    is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
+    return float(amount) if is_number and 0 <= amount < MAX_COUNT else None
 
 
 @lru_cache(maxsize=1024)

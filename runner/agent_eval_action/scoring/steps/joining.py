@@ -1,0 +1,219 @@
+"""Joins the model calls seen on the wire to the steps read from spans, so that each call counts once.
+
+The wire says what was spent and which tools the model asked for. Spans give names and structure.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from agent_eval_action.model.runs import Step, as_text
+from agent_eval_action.scoring.providers import UNLISTED
+from agent_eval_action.scoring.steps.content import MAX_CONTEXT_CHARACTERS, cut, parsed, set_text
+from agent_eval_action.scoring.steps.exchanges import Exchange
+from agent_eval_action.scoring.steps.repeats import (
+    MAX_DEPTH,
+    MODEL_CALLS,
+    argument_values,
+    demote,
+    end_of,
+    hand_down_cost,
+    same_usage,
+)
+
+WIRE = "wire:"  # starts the id of a step that no span recorded
+CLOCK_SLACK_S = 0.002  # Node starts its spans on whole milliseconds
+HANDOFF = "handoff"  # starts the name that instrumentors give to a handoff's span
+
+
+def join(steps: list[Step], exchanges: list[Exchange], start_ns: int, *, with_tools: bool) -> list[Step]:
+    """The steps from spans, corrected and completed by the exchanges, in order of start."""
+    if not exchanges:
+        return steps
+    by_id: dict[str | None, Step] = {step.id: step for step in steps}
+    calls = [_model_step(number, one, start_ns, by_id) for number, one in enumerate(exchanges, start=1)]
+    asked = [pair for call, one in zip(calls, exchanges, strict=True) for pair in _tool_steps(call, one)]
+    added = _join_model_calls(steps, [call for call in calls if not call.error], by_id)
+    added += [call for call in calls if call.error]
+    if with_tools:
+        added += _join_tools([step for step in steps if step.kind == "tool"], asked)
+    added.sort(key=lambda step: [*map(int, step.id.removeprefix(WIRE).split("."))])
+    return sorted(steps + added, key=lambda step: step.start_s or 0)
+
+
+def _model_step(number: int, exchange: Exchange, start_ns: int, by_id: dict[str | None, Step]) -> Step:
+    step = Step(
+        f"{WIRE}{number}",
+        "span" if exchange.error else exchange.kind,  # a client's retries are no steps of the agent's
+        exchange.model or exchange.kind,
+        parent=exchange.parent if exchange.parent in by_id else None,
+        start_s=round((exchange.start_ns - start_ns) / 1e9, 6),
+        duration_s=round(max(0, exchange.end_ns - exchange.start_ns) / 1e9, 6),
+        error=as_text(exchange.error) or None,
+        usage=exchange.usage,
+        reported_cost_usd=exchange.cost_usd,
+    )
+    if not exchange.error:
+        step.model, step.provider = exchange.model, exchange.provider
+    set_text(step, exchange.prompt, exchange.answer)
+    return step
+
+
+def _tool_steps(call: Step, exchange: Exchange) -> Iterator[tuple[Step, Step, bool]]:
+    """Each tool call, the model call that asked for it, and whether the model got a result."""
+    for number, tool in enumerate(exchange.tools):
+        step = Step(f"{call.id}.{number + 1}", "tool", tool.name, start_s=round(end_of(call), 6))
+        set_text(step, tool.arguments, tool.result)
+        if tool.failed:
+            step.error = cut(as_text(tool.result), MAX_CONTEXT_CHARACTERS) or "error"
+        if tool.arguments_masked:
+            step.arguments_digest = None
+        yield step, call, tool.answered
+
+
+def _join_model_calls(steps: list[Step], calls: list[Step], by_id: dict[str | None, Step]) -> list[Step]:
+    """Returns the calls that need a step of their own."""
+    above = {call.id: list(islice(_above(call, by_id), MAX_DEPTH)) for call in calls}
+    recorded = [step for step in steps if step.kind in MODEL_CALLS]
+    held: dict[str, list[Step]] = defaultdict(list)
+    unmatched = []
+    for call in calls:
+        if span := next((s for s in above[call.id] if s.kind in MODEL_CALLS and _agrees(s, call)), None):
+            held[span.id].append(call)
+        else:
+            unmatched.append(call)
+    for fits in MODEL_MATCHES:
+        free = [span for span in recorded if span.id not in held and not span.error]
+        for call in list(unmatched):
+            if span := next((span for span in free if span.id not in held and fits(span, call)), None):
+                held[span.id].append(call)
+                unmatched.remove(call)
+
+    counted = {call.id: call for call in calls}  # the step that holds each call's usage
+    for span in recorded:
+        if len(own := held.get(span.id, [])) == 1:
+            _absorb(span, own[0])
+            counted[own[0].id] = span
+        elif own:
+            _leave_usage_to(span, own)
+    for step in steps:
+        if step.id not in held and (step.usage or step.kind in MODEL_CALLS):
+            repeated = _repeated_by(step, calls, above)
+            if repeated:
+                _leave_usage_to(step, [counted[call.id] for call in repeated])
+    return [call for call in calls if counted[call.id] is call]
+
+
+def _above(step: Step, by_id: dict[str | None, Step]) -> Iterator[Step]:
+    """The spans around a call, up to a tool. A model call in a tool is not the one that asked for it."""
+    while parent := by_id.get(step.parent):
+        yield parent
+        if parent.kind == "tool":
+            return
+        step = parent
+
+
+def _during(span: Step, call: Step) -> bool:
+    return (span.start_s or 0) - CLOCK_SLACK_S <= (call.start_s or 0) <= end_of(span) + CLOCK_SLACK_S
+
+
+def _same_model(span: Step, call: Step) -> bool:
+    """One of the names may have a provider's prefix or a release date."""
+    shorter, longer = sorted(
+        ((step.model or "").lower().rpartition("/")[2] for step in (span, call)), key=len
+    )
+    rest = longer.removeprefix(shorter)
+    return bool(shorter) and (not rest or (rest != longer and rest[1:3].isdigit()))
+
+
+def _agrees(span: Step, call: Step) -> bool:
+    if same_usage(span, [call]):
+        return True
+    return span.kind == call.kind and (not span.usage or not call.usage or _same_model(span, call))
+
+
+# Surest first. A callback's span is not the current one, and a script may record a call after making it.
+MODEL_MATCHES: tuple[Callable[[Step, Step], bool], ...] = (
+    lambda span, call: _during(span, call) and same_usage(span, [call]),
+    lambda span, call: _during(span, call) and _agrees(span, call),
+    lambda span, call: same_usage(span, [call]),
+    lambda span, call: span.kind == call.kind and _same_model(span, call),
+)
+
+
+def _repeated_by(step: Step, calls: list[Step], above: dict[str, list[Step]]) -> list[Step]:
+    """The calls that a span without one of its own counts again, as a total or as a second recording."""
+    during = [call for call in calls if _during(step, call)]
+    if step.kind not in MODEL_CALLS:
+        below = [call for call in calls if any(span is step for span in above[call.id])]
+        if any(call.kind == "model" for call in below) and all(call.usage for call in below):
+            return below
+    elif not step.usage:
+        return [call for call in during if _same_model(step, call)][:1]
+    groups = [*([call] for call in during), during, calls]
+    return next((group for group in groups if group and same_usage(step, group)), [])
+
+
+def _absorb(span: Step, call: Step) -> None:
+    span.usage = call.usage or span.usage
+    span.reported_cost_usd = call.reported_cost_usd or span.reported_cost_usd
+    # Behind a gateway or on a local server, the script's name for the model is the one that it prices.
+    if call.provider != UNLISTED or not span.model:
+        span.model = call.model or span.model
+    if call.provider != UNLISTED or not span.provider:
+        span.provider = call.provider
+    span.input, span.output = span.input or call.input, span.output or call.output
+    call.parent = span.parent
+
+
+def _leave_usage_to(span: Step, calls: list[Step]) -> None:
+    hand_down_cost(span, calls)
+    span.usage, span.model, span.provider, span.reported_cost_usd = {}, None, None, None
+    span.kind = "chain" if span.kind in MODEL_CALLS else span.kind
+
+
+def _join_tools(recorded: list[Step], asked: list[tuple[Step, Step, bool]]) -> list[Step]:
+    """Returns the tool calls that need a step of their own."""
+    free = {span.id: span for span in recorded}
+    matched: dict[str, Step] = {}
+    for fits in (
+        lambda span, tool: span.name == tool.name and span.arguments_digest == tool.arguments_digest,
+        lambda span, tool: span.name == tool.name,
+        _is_renamed,
+    ):
+        for tool, call, _ in asked:
+            later = (s for s in free.values() if (s.start_s or 0) >= (call.start_s or 0) - CLOCK_SLACK_S)
+            if tool.id not in matched and (span := next((s for s in later if fits(s, tool)), None)):
+                matched[tool.id] = free.pop(span.id)
+    added = []
+    for tool, call, answered in asked:
+        if span := matched.get(tool.id):
+            _complete(span, tool, free)
+        elif answered or not recorded:  # where tools have spans, one with no span and no result never ran
+            tool.parent = call.parent
+            added.append(tool)
+    return added
+
+
+def _is_renamed(span: Step, tool: Step) -> bool:
+    """A function may have another name than the tool that it implements."""
+    if span.name.startswith(HANDOFF):
+        return tool.name.startswith("transfer_")
+    asked, given = argument_values(parsed(tool.input)), argument_values(parsed(span.input))
+    return bool(asked) and (asked <= given or tool.arguments_digest in given)
+
+
+def _complete(span: Step, tool: Step, free: dict[str, Step]) -> None:
+    for other in list(free.values()):
+        if (other.name, other.input) != (span.name, span.input):
+            continue
+        seen_twice = (other.start_s or 0) < end_of(span) and (span.start_s or 0) < end_of(other)
+        resumed = span.output is None and not span.error and other.output is not None
+        if seen_twice or resumed:
+            span.output, span.error = span.output or other.output, span.error or other.error
+            demote(free.pop(other.id))
+    if span.name.startswith(HANDOFF):
+        span.name = tool.name
+    if span.input is None:
+        span.input, span.arguments_digest = tool.input, tool.arguments_digest
+    span.output, span.error = span.output or tool.output, span.error or tool.error
