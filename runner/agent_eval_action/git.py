@@ -11,17 +11,23 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.home import home
 
 
-def git_bytes(*arguments: str) -> bytes | None:
+def git_bytes(*arguments: str, variables: dict[str, str] | None = None, given: bytes = b"") -> bytes | None:
     """What git prints, or None where it fails, is missing, or this is no repository."""
     try:
-        done = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL, timeout=300)
+        done = subprocess.run(
+            ["git", *arguments],
+            capture_output=True,
+            input=given,
+            env=os.environ | (variables or {}),
+            timeout=300,
+        )
     except (FileNotFoundError, subprocess.TimeoutExpired):
         return None
     return done.stdout if done.returncode == 0 else None
 
 
-def git(*arguments: str) -> str | None:
-    printed = git_bytes(*arguments)
+def git(*arguments: str, variables: dict[str, str] | None = None) -> str | None:
+    printed = git_bytes(*arguments, variables=variables)
     return None if printed is None else printed.decode(errors="replace").strip()
 
 

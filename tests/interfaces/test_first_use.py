@@ -82,9 +82,9 @@ def test_an_endpoint_that_broke_does_not_pass_in_silence():
         pipeline.run(Options(notebook=False))
         server.reply = "no"
         ungated = pipeline.run(Options(notebook=False))
-        against_git = pipeline.run(Options(notebook=False, baseline=["git:main"]))
+        with pytest.raises(UserError, match=r"the same `agent\.url`"):
+            pipeline.run(Options(notebook=False, baseline=["git:main"]))
     assert ungated.summary.status == "passed" and "got worse, beyond noise" in only(ungated).warnings[0]
-    assert "the same `agent.url`" in said(against_git)
 
 
 def test_a_branch_given_as_a_run_gets_its_prefix():

@@ -49,7 +49,7 @@ def test_a_local_run_compares_with_the_last_one_that_passed(base, monkeypatch):
     agent(broken=range(10))
     for _ in range(2):
         outcome = run(baseline=[])
-        assert "last passing local run" in outcome.summary.baseline.source
+        assert "the local baseline `.agent-eval/runs/" in outcome.summary.baseline.source
         assert only(outcome).status == "regression" and only(outcome).metrics["exact"].delta == -0.5
     monkeypatch.setenv("CI", "true")
     assert only(run(baseline=[])).metrics["exact"].verdict == "no_baseline"
@@ -137,7 +137,7 @@ def test_a_pull_request_cannot_drop_the_policy_or_approve_itself(base):
     agent(broken=range(10))
     assert agent_eval("approve", run().folder).returncode == 0
     commit()
-    assert run(baseline=[]).summary.status == "passed"
+    assert run(baseline=["approved.json"]).summary.status == "passed"
     assert run(baseline=["approved.json"], base_commit=base).summary.status == "regression"
     Path("agent-eval.toml").unlink()
     assert run(baseline=[f"git:{base}"], base_commit=base).summary.status == "regression"

@@ -25,6 +25,7 @@ Numbers = dict[str, bool | float]
 class ApprovedCase(msgspec.Struct, forbid_unknown_fields=True):
     trials: list[Numbers | None]  # None: it crashed
     digest: str | None = None
+    expect: str | None = None  # a digest too
 
 
 class ApprovedExperiment(msgspec.Struct, forbid_unknown_fields=True):
@@ -66,10 +67,7 @@ def approved_text(run: Run) -> str:
         )
     experiments = []
     for name, experiment in sorted(run.experiments.items()):
-        cases = [
-            (key, _line({"digest": case.digest, "trials": [*map(_numbers, case.trials)]}))
-            for key, case in sorted(experiment.cases.items())
-        ]
+        cases = [(key, _case_line(case)) for key, case in sorted(experiment.cases.items())]
         head = {
             "script": experiment.script,
             "position": experiment.position,
@@ -86,6 +84,11 @@ def approved_text(run: Run) -> str:
         "prompts": sorted(prompts_of(run)),
     }
     return _block([*_stated(top), ("experiments", _block(experiments, depth=1))], depth=0) + "\n"
+
+
+def _case_line(case: Case) -> str:
+    expect = {"expect": case.expectations} if case.expectations else {}
+    return _line({"digest": case.digest, **expect, "trials": [*map(_numbers, case.trials)]})
 
 
 def _line(value: object) -> str:
@@ -186,7 +189,14 @@ def _case(key: str, stored: ApprovedCase) -> Case:
             trial.cost_usd, trial.latency_s = numbers.get("cost_usd"), numbers.get("latency_s")
             trial.tokens = round(numbers["tokens"]) if "tokens" in numbers else None
         trials.append(trial)
-    return Case(key, stored.digest, text_faithful=False, planned=len(trials), trials=trials)
+    return Case(
+        key,
+        stored.digest,
+        text_faithful=False,
+        planned=len(trials),
+        trials=trials,
+        expect_digest=stored.expect,
+    )
 
 
 def _from_ours(file: Approved) -> Run:

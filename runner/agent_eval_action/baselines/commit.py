@@ -5,10 +5,14 @@ from dataclasses import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit, git
 from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.runs import Run
+from agent_eval_action.running.relocation import policy_at
+from agent_eval_action.running.rescoring import edited_graders, graders_digest
 from agent_eval_action.running.runner import Runner
+from agent_eval_action.running.snapshots import commit_of
 
 SAME_SERVER = (
-    "A `git:` baseline starts no server, so both sides called the same `agent.url`. "
+    "A `git:` baseline starts no server, so both sides would call the same `agent.url`. "
     "Compare with a stored run or an approved file."
 )
 
@@ -17,7 +21,7 @@ def commit_baseline(ref: str, runner: Runner) -> Baseline:
     if not runner.candidate.experiments:
         return Baseline()
     if runner.calls_endpoint:
-        runner.notes.append(SAME_SERVER)
+        return Baseline("unavailable", SAME_SERVER)
     try:
         if not (commit := fetch_commit(ref)):
             raise UserError(f"git could not fetch `{ref}`.")
@@ -30,23 +34,30 @@ def commit_baseline(ref: str, runner: Runner) -> Baseline:
         if script.trouble:
             return Baseline("unavailable", f"`{script.path}` failed on the base commit. {script.trouble}")
     source = "a fresh run of the base commit" if commit.startswith(ref) else f"a fresh run of `{ref}`"
-    return Baseline("found", source, (run,), commit, exact=True, distance=0, fresh=True)
+    # The base was graded under this change's policy, so only its own policy shows what was edited.
+    own = policy_at(commit, runner.launcher.policy_file)
+    edited = edited_graders(graders_digest(own), runner.state.policy) if own else ()
+    return Baseline(
+        "found", source, (run,), commit, exact=True, distance=0, fresh=True, changed_graders=edited
+    )
 
 
 def with_rerun_commit(baseline: Baseline, base_commit: str | None, runner: Runner) -> Baseline:
     """Name the commit whose code made the baseline, where running it could tell us anything."""
     if not (run := baseline.run) or runner.calls_endpoint:
         return baseline
-    # With uncommitted changes a run is not its commit's; an approved file names only a clean one.
-    own = run.git.commit if run.git and (run.git.tree or run.origin == "approved") else None
-    commit, candidate = base_commit or own, runner.candidate
+    commit, now = base_commit or _own_commit(run), runner.candidate.git
+    tree = now and (now.tree if base_commit else now.snapshot or now.tree)
     # The same code would behave as the candidate does; what differed was outside the repository.
-    same_code = (
-        commit
-        and candidate.git
-        and candidate.git.tree
-        and candidate.git.tree == git("rev-parse", f"{commit}^{{tree}}")
-    )
-    if same_code and baseline.exact is not False and run.scripts.keys() <= candidate.scripts.keys():
+    same_code = commit and tree and tree == git("rev-parse", f"{commit}^{{tree}}")
+    if same_code and baseline.exact is not False and run.scripts.keys() <= runner.candidate.scripts.keys():
         return baseline
     return replace(baseline, rerun_commit=commit)
+
+
+def _own_commit(run: Run) -> str | None:
+    if not run.git:
+        return None
+    # An approved file names only a clean commit.
+    is_clean = run.git.tree or run.origin == "approved"
+    return commit_of(run.git) or (run.git.commit if is_clean else None)

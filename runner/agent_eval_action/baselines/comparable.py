@@ -14,7 +14,13 @@ from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import Experiment, Run
 from agent_eval_action.running.budget import Budget
-from agent_eval_action.running.rescoring import OverBudget, graders_digest, needs_rescoring, rescored
+from agent_eval_action.running.rescoring import (
+    OverBudget,
+    edited_graders,
+    graders_digest,
+    needs_rescoring,
+    rescored,
+)
 from agent_eval_action.scoring.pricing import prices_for
 
 MAX_POOLED = 5
@@ -95,6 +101,8 @@ def comparable(
     if not baseline.runs:
         return baseline
     run = pool([matched(one, candidate) for one in baseline.runs])
+    if graders_digest(policy) == candidate.graders and not baseline.fresh:
+        baseline = dataclasses.replace(baseline, changed_graders=edited_graders(run.graders, policy))
     prices = prices_for(replace(candidate, prices={**run.prices, **candidate.prices}), policy)
     run = run.map_trials(prices.repriced)
     if graders_digest(policy) == candidate.graders and needs_rescoring(run, candidate):

@@ -1,4 +1,4 @@
-"""Remembers the last complete, passing local run of each script, as the next run's baseline."""
+"""Remembers a local run of each script as the baseline of later ones. It stays put while you edit."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,8 @@ from agent_eval_action.home import HOME, home
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
 from agent_eval_action.model.runs import Run, digest
-from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary
+from agent_eval_action.model.summary import SUMMARY_FILE, ExperimentSummary, Summary, read_summary
+from agent_eval_action.text import listed
 
 LATEST = "latest"
 
@@ -23,22 +24,60 @@ def note_latest(folder: Path) -> None:
     (home() / LATEST).write_text(str(folder.resolve()), encoding="utf-8")
 
 
-def remember(folder: Path, run: Run, summary: Summary) -> None:
-    """Make the run the next baseline of each script that passed."""
-    if not run.complete or not is_local():
-        return
+def remember(folder: Path, run: Run, summary: Summary, *, may_move: bool, forced: bool) -> str:
+    """Make the run the baseline of each script for which it has earned that. Says where things stand.
+
+    `may_move`: it was compared with the local baseline, and is no variant. `forced`: `--set-baseline`.
+    """
+    if not is_local() or run.shard:
+        return ""
+    places, moved = [], False
     for script in run.scripts:
-        if all(one.status == "passed" for one in summary.experiments if one.script == script):
+        results = [one for one in summary.experiments if one.script == script]
+        place, earlier = _recall(run, script) or (None, None)
+        if forced:
+            moves = not any(one.has_error and (one.errored or not one.cases) for one in results)
+        else:
+            moves = all(one.status == "passed" for one in results) and (
+                earlier is None or (may_move and _succeeds(run, earlier, script, results))
+            )
+        if moves and run.complete:
             pointer = home().parent / _pointer(run, script)
             pointer.parent.mkdir(exist_ok=True)
             pointer.write_bytes(msgspec.json.encode([str(folder.resolve()), run.id]))
+            moved = True
+        elif place:
+            places.append(str(place))
+    if forced and not moved:
+        return "The local baseline was not moved, because this run crashed or is incomplete."
+    if not places:
+        return "This run is now the local baseline." if moved else ""
+    return (
+        f"The local baseline{' of the other scripts' * moved} stays {', '.join(dict.fromkeys(places))}. "
+        "A settled pass on a new, clean commit moves it, and so does `--set-baseline`."
+    )
+
+
+def _succeeds(run: Run, earlier: Run, script: str, results: list[ExperimentSummary]) -> bool:
+    """A settled pass, on a new and clean commit, that lacks none of the earlier run's cases."""
+    if not (run.git and run.git.tree) or (earlier.git and earlier.git.commit == run.git.commit):
+        return False
+    twins = [
+        (old, run.counterpart(old, earlier)) for old in earlier.experiments.values() if old.script == script
+    ]
+    return all(getattr(one, "settled", True) for one in results) and all(
+        twin and old.cases.keys() <= twin.cases.keys() for old, twin in twins
+    )
 
 
 def latest_folder() -> Path:
     """Of the latest run made here, whatever its verdict."""
     if not (HOME / LATEST).exists():
         raise UserError("No run was made in this folder. Name a RUN, or make one with `agent-eval run`.")
-    folder = Path((HOME / LATEST).read_text(encoding="utf-8"))
+    return _nearby(Path((HOME / LATEST).read_text(encoding="utf-8")))
+
+
+def _nearby(folder: Path) -> Path:
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
@@ -49,8 +88,9 @@ def latest_summary() -> Summary | None:
         return None
 
 
-def last_passing(run: Run) -> Baseline:
-    found = {script: earlier for script in run.scripts if (earlier := _recall(run, script))}
+def local_baseline(run: Run) -> Baseline:
+    recalled = {script: one for script in run.scripts if (one := _recall(run, script))}
+    found = {script: earlier for script, (_, earlier) in recalled.items()}
     if not found:
         return Baseline("none", "no earlier local run has passed")
     combined = msgspec.structs.replace(
@@ -63,17 +103,20 @@ def last_passing(run: Run) -> Baseline:
             if experiment.script == script
         },
     )
-    return Baseline("found", "the last passing local run", (combined,))
+    if any(earlier.git != combined.git for earlier in found.values()):
+        combined.git = None  # no one commit made all of it, so none can be run in its place
+    folders = list(dict.fromkeys(folder.as_posix() for folder, _ in recalled.values()))
+    return Baseline("found", f"the local baseline {listed(folders)}", (combined,))
 
 
 def _pointer(run: Run, script: str) -> Path:
     return HOME / "last-passing" / digest([script, run.dataset and run.dataset.name])
 
 
-def _recall(run: Run, script: str) -> Run | None:
+def _recall(run: Run, script: str) -> tuple[Path, Run] | None:
     try:
         folder, run_id = msgspec.json.decode(_pointer(run, script).read_bytes())
         earlier = read_run(Path(folder))
     except (OSError, ValueError, UserError):
         return None  # people delete old runs
-    return earlier if earlier.id == run_id != run.id else None
+    return (_nearby(Path(folder)), earlier) if earlier.id == run_id != run.id else None

@@ -68,6 +68,8 @@ def show(outcome: Outcome) -> int:
     text = render_terminal(outcome.summary, width=width, colour=colour).rstrip()
     report = outcome.folder / "report.html"
     log(f"\n{text}\n\n" + (f"Report: {report}\n" if report.exists() else f"Files: {outcome.folder}\n"))
+    if outcome.baseline_note:
+        log(f"{outcome.baseline_note}\n")
     return EXIT_CODES[outcome.summary.status]
 
 
@@ -92,11 +94,12 @@ def show(outcome: Outcome) -> int:
 @click.option(
     "--resume", is_flag=True, help="Continue the run in --out, or else the latest of these scripts."
 )
+@click.option("--set-baseline", is_flag=True, help="Make this run the local baseline, even if it is worse.")
 def run(**options: Any) -> int:
     """Run experiment scripts, compare and gate.
 
     PATH is a file, a folder or a glob. With none, the policy's [agent] is run, or else evals/. Without
-    --baseline, a local run is compared with the last one that passed.
+    --baseline, a local run is compared with the local baseline.
 
     \b
     Example:

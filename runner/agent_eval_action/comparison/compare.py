@@ -244,6 +244,7 @@ def _baseline_findings(
     policies = [policy.for_experiment(name) for policy in gate.policies for name in candidate.experiments]
     if baseline.state == "unavailable" and any(map(gates_on_baseline, policies)):
         yield Finding("error", "baseline_unavailable", detail=baseline.source)
+    yield from coverage.check_baseline(baseline)
     failed = {path for path, script in candidate.scripts.items() if script.failure}
     for run in filter(None, [baseline.run, *approved]):
         matched = {

@@ -128,6 +128,13 @@ def _mean_row(rows: list[Row]) -> Row:
     return {name: fsum(values) / len(values) for name, values in found.items()}
 
 
+def _is_edited(case: Case, old: Case) -> bool:
+    """Other expectations count only where the old case lacks the text to be scored by the new ones."""
+    if case.digest and old.digest and case.digest != old.digest:
+        return True
+    return not old.text_faithful and old.expectations not in (None, case.expectations)
+
+
 class Pair:
     """The baseline's scores are `before`, the candidate's `after`.
 
@@ -148,7 +155,7 @@ class Pair:
         for key, case in now.items():
             if (old := then.get(key)) is None:
                 continue
-            if case.digest and old.digest and case.digest != old.digest:
+            if _is_edited(case, old):
                 self.edited.append(key)
             elif case.trials and len(old.trials) > self.before.crashes.get(key, 0):
                 self.shared.append(key)

@@ -1,16 +1,19 @@
 """The main job: run the scripts, get the baseline, compare, buy the evidence that is wanted, report."""
 
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from agent_eval_action.baselines import local
-from agent_eval_action.baselines.commit import commit_baseline
+from agent_eval_action.baselines.commit import SAME_SERVER, commit_baseline
 from agent_eval_action.baselines.sources import Source, git_ref, stored_source
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit
-from agent_eval_action.home import HOME
+from agent_eval_action.home import HOME, home
 from agent_eval_action.jobs import setup
 from agent_eval_action.jobs.gate import gate_for, own_approved
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
@@ -20,7 +23,7 @@ from agent_eval_action.jobs.stored import under_policy
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, read_run, write_run
-from agent_eval_action.model.runs import Run
+from agent_eval_action.model.runs import Run, digest
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.recorder import JobState
@@ -42,16 +45,39 @@ SAME_TO_RESUME = {
 
 
 def run(options: Options) -> Outcome:
+    if options.set_baseline and (options.shard or not local.is_local()):
+        raise UserError(
+            "--set-baseline is for a whole local run, with no --shard and with `CI` unset. "
+            "In CI, commit a baseline from `agent-eval approve`."
+        )
     policy = setup.policy_for(options)
     scripts = setup.scripts_for(options, policy)
     launcher = setup.launcher_for(options, policy)
     candidate = setup.new_run(options, policy, launcher, scripts)
     folder = _folder_to_resume(options, candidate) if options.resume else setup.new_folder(options)
-    if options.resume and (folder / RUN_FILE).exists():
-        candidate = under_policy(_to_resume(folder, candidate), policy)
-    outcome = run_to_verdict(options, policy, launcher, candidate, folder)
-    local.remember(folder, candidate, outcome.summary)
+    with _only_writer(folder):
+        if options.resume and (folder / RUN_FILE).exists():
+            candidate = under_policy(_to_resume(folder, candidate), policy)
+        outcome = run_to_verdict(options, policy, launcher, candidate, folder)
+    may_move = not options.baseline and not options.environment
+    outcome.baseline_note = local.remember(
+        folder, candidate, outcome.summary, may_move=may_move, forced=options.set_baseline
+    )
     return outcome
+
+
+@contextmanager
+def _only_writer(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, so a killed run can be resumed at once."""
+    lock = FileLock(home() / "locks" / digest(str(folder.resolve())))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"The run in {folder} is still going. Wait for it to end, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def run_to_verdict(
@@ -93,12 +119,16 @@ def _source(options: Options, runner: Runner) -> Source:
         search = ThreadPoolExecutor(1).submit(named)
         return lambda _: search.result()
     if (ref := git_ref(named)) is not None:
+        if runner.calls_endpoint:
+            raise UserError(SAME_SERVER)
         if ref != options.base_commit and not fetch_commit(ref):
             raise UserError(f"git knows no commit `{ref}`. Check the name, and that this is a git checkout.")
         return lambda _: commit_baseline(ref, runner)
     if not named and options.resume and candidate.complete and kept.exists():
         return lambda _: Baseline("found", "the baseline it had before", (read_run(kept),))
-    return local.last_passing if not named and local.is_local() else stored_source(named, runner.state.policy)
+    return (
+        local.local_baseline if not named and local.is_local() else stored_source(named, runner.state.policy)
+    )
 
 
 def _open_folder(folder: Path, candidate: Run, resume: bool) -> None:

@@ -20,13 +20,14 @@ from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.events import Job
 from agent_eval_action.model.policy import POLICY_FILE, Policy, load_policy
 from agent_eval_action.model.privacy import Privacy, Secrets
-from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
+from agent_eval_action.model.runs import Dataset, Run, Script, digest
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary
 from agent_eval_action.running.dependencies import dependency_files
 from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.launcher import AGENT, Launcher, find_python
 from agent_eval_action.running.rescoring import graders_digest
 from agent_eval_action.running.runner import code_digest
+from agent_eval_action.running.snapshots import checkout_state
 
 
 def parse_shard(text: str) -> tuple[int, int] | None:
@@ -54,6 +55,7 @@ class Options:
     notebook: bool | Path = True  # a path names the team's own notebook
     shard: tuple[int, int] | None = None
     resume: bool = False
+    set_baseline: bool = False
     metadata: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)  # added to the script's
     withheld_secrets: list[str] = field(default_factory=list)  # kept from the script and every output
@@ -70,6 +72,7 @@ class Outcome:
     folder: Path
     run: Run
     summary: Summary
+    baseline_note: str = ""  # which run is the local baseline now, and how to move it
 
 
 DEFAULT_SCRIPTS = "evals"
@@ -146,7 +149,8 @@ def launcher_for(options: Options, policy: Policy) -> Launcher:
         job.items = read_dataset(Path(policy.dataset))
     elif policy.dataset:
         job.dataset_name, job.dataset_version = policy.dataset, iso_time(policy.dataset_version)
-    return Launcher(job, find_python(options.python), options.environment, options.withheld_secrets)
+    python, policy_file = find_python(options.python), options.config or Path(POLICY_FILE)
+    return Launcher(job, python, options.environment, options.withheld_secrets, policy_file=policy_file)
 
 
 def secrets_for(options: Options) -> Secrets:
@@ -184,14 +188,6 @@ def new_folder(options: Options) -> Path:
             raise UserError(f"{options.out} holds a report.ipynb that is not ours. Choose another --out.")
         return options.out
     return Path(os.path.relpath(home()), "runs", f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
-
-
-def checkout_state() -> Git | None:
-    if not (found := git("rev-parse", "HEAD", "HEAD^{tree}", "--abbrev-ref", "HEAD")):
-        return None
-    commit, tree, branch = found.splitlines()
-    clean = git("diff", "--quiet", "HEAD") is not None
-    return Git(commit, tree if clean else None, None if branch == "HEAD" else branch)
 
 
 def keeps_step_text(policy: Policy) -> bool:

@@ -23,6 +23,7 @@ class Baseline:
     # What a re-run of this side would not reproduce, in words for the reader:
     changed_dependencies: tuple[str, ...] = ()  # packages, and the files that pin them
     changed_prompts: tuple[str, ...] = ()  # versions of prompts, and models, set outside the repository
+    changed_graders: tuple[str, ...] = ()  # checks and judges that were edited or removed, in words
 
     @property
     def run(self) -> Run | None:

@@ -20,6 +20,7 @@ Rule = Literal[
     "lacks_experiment", "lacks_score", "lacks_case", "baseline_unavailable", "baseline_warning",
     "new_experiment", "removed_experiments", "removed_cases", "edited_cases", "added_cases",
     "crashed_in_baseline", "no_shared_case", "evaluators_changed", "required_edited",
+    "edited_expectations", "graders_changed",
     # Changes from the baseline
     "mean_worse", "within_tolerance", "deterministic_worse", "broken_cases", "ungated_worse",
     "approved_now_failing", "latency_worse", "latency_ungated", "run_score_ungated", "too_few_cases",

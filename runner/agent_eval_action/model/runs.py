@@ -142,6 +142,13 @@ class Case(Record):
     # Trials that were bought after a first comparison, to settle a doubt.
     candidate_reruns: list[Trial] = []
     base_reruns: list[Trial] = []
+    expect_digest: str | None = None  # of `metadata.expect` as it was run, which outlasts withheld text
+
+    @property
+    def expectations(self) -> str | None:
+        """A digest of what the case expected when it ran. None where that is nothing, or unknown."""
+        expect = self.metadata.get("expect") if self.text_faithful else None
+        return self.expect_digest or (digest(expect) if expect else None)
 
     @property
     def all_trials(self) -> list[Trial]:
@@ -235,8 +242,9 @@ class Script(Record):
 
 class Git(Record):
     commit: str
-    tree: str | None = None  # None where tracked files had uncommitted changes
+    tree: str | None = None  # None with uncommitted changes, or an untracked source file
     branch: str | None = None
+    snapshot: str | None = None  # a tree of the uncommitted work, untracked files included
 
 
 class Run(Record):
@@ -255,6 +263,7 @@ class Run(Record):
     shard: tuple[int, int] | None = None  # (I, N); a shard holds only its own cases
     case_text: bool = True  # False where inputs, outputs and comments were withheld
     step_text: bool = True
+    unreproduced: list[str] = []  # in a run of another commit, how it may differ from a true one
     pooled: int = 1  # how many runs' trials this holds
     scripts: dict[str, Script] = {}  # by path
     experiments: dict[str, Experiment] = {}  # by name

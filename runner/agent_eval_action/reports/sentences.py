@@ -46,6 +46,8 @@ SENTENCES: dict[Rule, str] = {
     "no_shared_case": "No case can be compared with the baseline. "
     "Give cases a stable `metadata.case_id`, or use a newer baseline.",
     "evaluators_changed": "The evaluators differ from the baseline's, so a change may be theirs.",
+    "edited_expectations": "The expectations of {cases} were edited since the baseline: {names}.",
+    "graders_changed": "Checks or judges were edited since the baseline: {detail}.",
     "required_edited": "{cases} that the base branch requires changed: {names}.",
     "mean_worse": "{moved}, beyond noise{and_tolerance}.",
     "run_score_worse": "{moved}{beyond_tolerance}.",

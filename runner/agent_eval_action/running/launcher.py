@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
 from agent_eval_action.model.events import Job
+from agent_eval_action.model.policy import POLICY_FILE
 from agent_eval_action.running.node_sdk import NODE_ADVICE, node_command
 from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT
 
@@ -48,6 +49,7 @@ class Launcher:
     environment: dict[str, str] = field(default_factory=dict)  # on top of ours
     withheld: list[str] = field(default_factory=list)  # values that no variable may carry
     cwd: Path = field(default_factory=Path.cwd)
+    policy_file: Path = Path(POLICY_FILE)
 
     def path(self, script: str) -> Path:
         return HARNESS / "agent_script.py" if script == AGENT else self.cwd / script
@@ -96,4 +98,5 @@ class Launcher:
 
 def _moved(entry: str, checkout: str, worktree: str) -> str:
     path = Path(entry)
-    return str(worktree / path.relative_to(checkout)) if path.is_relative_to(checkout) else entry
+    is_own = path.is_relative_to(checkout) and not path.is_relative_to(HARNESS)
+    return str(worktree / path.relative_to(checkout)) if is_own else entry

@@ -57,6 +57,7 @@ def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
         case = _case(key, unmasked.digest, item.masked) if item.masked else unmasked
         if case != unmasked:
             case = replace(case, text_faithful=False)
+        case.expect_digest = unmasked.expectations
         occurrences.append(CaseOccurrence(case, unmasked, seen[key]))
         seen[key] += 1
     for one in occurrences:
@@ -103,11 +104,15 @@ class Measure:
     policy: Policy
     shards: Run | None = None  # to merge: their trials are copied, and none is executed
     suffix: str = ""  # keeps a base commit's run apart from the candidate's in Langfuse
+    only: set[tuple[str, str | None]] | None = None  # by id and digest; other cases are listed and not run
 
     def assign(self, event: ExperimentStarted, script: str, position: int) -> Assignment:
         run = self.journal.run
         slots = identify(event.items, run.trials)
         self._validate(event, slots)
+        for slot in slots:
+            if self.only is not None and (slot.case.id, slot.case.digest) not in self.only:
+                slot.case.planned = 0
         own = set(sorted({slot.case.id for slot in slots})[_share(run)])
         cases = {slot.case.id: slot.case for slot in slots if slot.case.id in own and not slot.occurrence}
         stored = (self.shards or run).at(script, position)
@@ -140,7 +145,7 @@ class Measure:
         index, entries = slot.trial_index(round_number), assignment.plan.entries
         if any(trial.index == index for trial in case.trials):
             entries += _replay(case, item, index) if round_number == 0 else []
-        elif self.shards:
+        elif self.shards or not case.planned:
             assignment.plan.partial = True
         else:
             assignment.targets[len(entries)] = (slot, index)

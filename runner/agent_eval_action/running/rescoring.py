@@ -34,6 +34,16 @@ def graders_digest(policy: Policy) -> str:
     return "-".join(sorted(_grader_digests(policy).values()))
 
 
+def edited_graders(earlier: str, policy: Policy) -> tuple[str, ...]:
+    """Words for the checks and judges of an earlier `graders_digest` that the policy has edited or lost."""
+    known, now = set(filter(None, earlier.split("-"))), _grader_digests(policy)
+    built_in = {digest([name, None])[:8] for name in METRICS}
+    if not (gone := known - built_in - set(now.values())):
+        return ()
+    edited = [f"`{name}`" for name in (*policy.checks, *policy.judges) if now[name] not in known]
+    return (*edited, *[f"{len(gone) - len(edited)} removed"] * (len(gone) > len(edited)))
+
+
 def needs_rescoring(baseline: Run, candidate: Run) -> bool:
     return baseline.graders != candidate.graders or any(
         expectations_of(case) != expectations_of(source)
@@ -60,6 +70,7 @@ def rescored(
         if not run.case_text:
             stale = changed  # what was expected then is not on record, and most likely has not changed
         elif before != after:
+            case.expect_digest = case.expectations or digest(None)
             case.metadata = {**case.metadata, "expect": source.metadata.get("expect")}
             case.text_faithful &= source.text_faithful
         graded = {name for trial in source.trials for name in _graded(trial)}

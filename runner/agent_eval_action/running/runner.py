@@ -1,8 +1,7 @@
 """Every way in which a job calls the agent: to measure, to re-run suspects, and on another commit."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -11,16 +10,19 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from agent_eval_action.comparison.verdict import RerunRequest
-from agent_eval_action.git import git, git_bytes, worktree
+from agent_eval_action.errors import UserError
+from agent_eval_action.git import git, git_bytes
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import RUN_FILE, Journal, ScriptLine, read_header, read_run, write_run
-from agent_eval_action.model.runs import Git, Run, Script, digest
+from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
 from agent_eval_action.running.dependencies import dependency_files_at
 from agent_eval_action.running.discovery import SUFFIXES
 from agent_eval_action.running.launcher import AGENT, Launcher
 from agent_eval_action.running.plans import Measure, Rerun
 from agent_eval_action.running.recorder import JobState
+from agent_eval_action.running.relocation import Relocated, own_items, relocated
 from agent_eval_action.running.script_pass import ScriptPass
+from agent_eval_action.running.snapshots import CODE_SUFFIXES, untracked_work
 from agent_eval_action.text import count, log
 
 BASE_JOURNAL = "base-in-progress.jsonl"
@@ -50,7 +52,8 @@ class Runner:
     def measure_commit(self, commit: str) -> Run | None:
         """Run a commit's own versions of the scripts. None where it has none of them."""
         path, checkout = self.folder / BASE_JOURNAL, Git(commit, git("rev-parse", f"{commit}^{{tree}}"))
-        with self._at(commit) as base:
+        with self._at(commit) as place:
+            base = self._with_own_cases(place)
             own = [s for s in self.candidate.scripts if not Path(s).is_absolute()]
             if not (scripts := [script for script in own if base.path(script).exists()]):
                 return None
@@ -66,20 +69,24 @@ class Runner:
                     dependency_files=dependency_files_at(commit),
                     metadata=self.state.secrets.scrub(base.job.metadata),
                     scripts={script: Script(script) for script in scripts},
+                    dataset=self._dataset_of(base),
+                    unreproduced=place.unreproduced,
                     experiments={},
                 )
                 write_run(header, path)
             with closing(Journal(read_run(path), path)) as journal:
-                self._measure(base, Measure(journal, self.state.policy, suffix=f" (base {commit[:7]})"))
+                suffix, only = f" (base {commit[:7]})", self._comparable_cases()
+                self._measure(base, Measure(journal, self.state.policy, suffix=suffix, only=only))
                 return journal.run
 
     def rerun(self, requests: list[RerunRequest], stored: Run, commit: str | None = None) -> bool:
         """Make the re-runs of one side, whose run is `stored`. False if asking again would be in vain."""
         side, made, went_well = requests[0].side, self._reruns(), True
         with (
-            self._at(commit) as launcher,
+            self._at(commit) as place,
             closing(Journal(self.candidate, self.folder / RUN_FILE)) as journal,
         ):
+            launcher = place.launcher
             for script in dict.fromkeys(request.script for request in requests):
                 if not launcher.path(script).exists():
                     continue
@@ -114,19 +121,33 @@ class Runner:
             script.packages = earlier.packages or script.packages
             planner.journal.append(ScriptLine(script))
 
-    @contextmanager
-    def _at(self, commit: str | None) -> Iterator[Launcher]:
-        """The launcher for a commit's own code, on our dataset and in our environment."""
-        launcher = self.launcher
+    def _at(self, commit: str | None) -> AbstractContextManager[Relocated]:
         if commit is None:
-            yield launcher
-            return
-        with worktree(commit) as (checkout, copy):
-            metadata = {k: commit if k == "langfuse.git_sha" else v for k, v in launcher.job.metadata.items()}
-            job = replace(launcher.job, relocate=(str(checkout), str(copy)), metadata=metadata)
-            yield dataclasses.replace(
-                launcher, job=job, cwd=copy / launcher.cwd.resolve().relative_to(checkout)
-            )
+            return nullcontext(Relocated(self.launcher))
+        return relocated(self.launcher, commit, self.candidate.created_at)
+
+    def _with_own_cases(self, base: Relocated) -> Launcher:
+        """A commit runs its own dataset file, so that removed and edited cases show."""
+        dataset, launcher = self.candidate.dataset, base.launcher
+        try:
+            items = own_items(base, self.launcher, dataset.name) if dataset and launcher.job.items else None
+        except UserError as error:
+            self.notes.append(f"The base ran this change's cases, so removed ones are not listed. {error}")
+            return launcher
+        return dataclasses.replace(launcher, job=replace(launcher.job, items=items)) if items else launcher
+
+    def _dataset_of(self, launcher: Launcher) -> Dataset | None:
+        dataset, items = self.candidate.dataset, launcher.job.items
+        return replace(dataset, version=digest(items)) if dataset and items else dataset
+
+    def _comparable_cases(self) -> set[tuple[str, str | None]] | None:
+        """The candidate's cases, by id and digest. None where a gated run score needs all of the base's."""
+        experiments, policy = self.candidate.experiments.values(), self.state.policy
+        for one in experiments:
+            gated = {name.removesuffix(" (run)") for name in policy.for_experiment(one.name).metrics}
+            if any(score.name in gated for score in one.run_scores):
+                return None
+        return {(case.id, case.digest) for one in experiments for case in one.cases.values()}
 
 
 def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) -> str:
@@ -137,5 +158,9 @@ def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) ->
         contents += [path.read_bytes() for path in neighbours if path.suffix in SUFFIXES and path.is_file()]
     elif checkout.tree is None:
         contents += [checkout.commit.encode(), git_bytes("diff", "--no-ext-diff", "HEAD") or b""]
+        # Other untracked files may be the agent's own output, which must not keep a run from resuming.
+        root = Path(git("rev-parse", "--show-toplevel") or "")
+        untracked = (root / path for path in untracked_work(root) if path.suffix in CODE_SUFFIXES)
+        contents += [path.read_bytes() for path in untracked if path.is_file()]
     tree = checkout and checkout.tree
     return digest([tree, scripts, launcher.job.agent, [sha256(content).hexdigest() for content in contents]])

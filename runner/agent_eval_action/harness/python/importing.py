@@ -1,5 +1,7 @@
 """Imports the user's files, and decides which commit their own imports come from."""
 
+from __future__ import annotations  # an agent's own Python may be older than the harness's
+
 import importlib.metadata
 import importlib.util
 import json

@@ -1,0 +1,107 @@
+"""Sets a launcher up to run another commit's own code, agent and cases."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_eval_action.datasets.files import is_dataset_file, read_dataset
+from agent_eval_action.errors import UserError
+from agent_eval_action.git import git_bytes, worktree
+from agent_eval_action.model.policy import Policy, load_policy, parse_policy
+from agent_eval_action.running.ignored_files import supply_ignored
+from agent_eval_action.running.launcher import HARNESS, Launcher
+from agent_eval_action.running.snapshots import is_tool_output
+
+
+@dataclasses.dataclass(frozen=True)
+class Relocated:
+    launcher: Launcher  # with the candidate's cases
+    policy: Policy | None = None  # the commit's own
+    unreproduced: list[str] = dataclasses.field(default_factory=list)  # how it may differ from the true base
+
+
+@contextmanager
+def relocated(launcher: Launcher, commit: str, started: datetime) -> Iterator[Relocated]:
+    with worktree(commit) as (checkout, copy):
+
+        def moved(text: str) -> str:
+            """A path to a file or folder that the commit has becomes the path of the commit's own."""
+            path = Path(os.path.realpath(text)) if Path(text).is_absolute() else None
+            if path and path.is_relative_to(checkout):
+                twin = copy / path.relative_to(checkout)
+                return str(twin) if os.path.lexists(twin) else text
+            return text
+
+        cwd = copy / launcher.cwd.resolve().relative_to(checkout)
+        policy = policy_at(commit, launcher.policy_file)
+        agent = launcher.job.agent
+        if agent and policy and policy.agent and not policy.agent.url:
+            agent = msgspec.to_builtins(policy.agent)
+        if agent:
+            agent = {key: _moved_setting(key, value, checkout, copy) for key, value in agent.items()}
+        variables = launcher.variables()
+        environment = launcher.environment | _for_child_processes(checkout, copy, variables)
+        for name, value in variables.items():
+            new = os.pathsep.join(map(moved, value.split(os.pathsep)))
+            if new != value and name not in ("HOME", "PYTHONPATH"):  # the launcher moves all of the latter
+                environment[name] = new
+        unreproduced = supply_ignored(checkout, copy, started)
+        metadata = {k: commit if k == "langfuse.git_sha" else v for k, v in launcher.job.metadata.items()}
+        job = replace(launcher.job, relocate=(str(checkout), str(copy)), metadata=metadata, agent=agent)
+        yield Relocated(
+            dataclasses.replace(launcher, job=job, cwd=cwd, environment=environment), policy, unreproduced
+        )
+
+
+def own_items(base: Relocated, candidate: Launcher, dataset: str) -> list[dict[str, Any]] | None:
+    """The commit's version of the dataset file, also under an earlier name. None where it has none."""
+    is_the_policys = candidate.policy_file.exists() and load_policy(candidate.policy_file).dataset == dataset
+    if is_the_policys and base.policy and base.policy.dataset:
+        dataset = base.policy.dataset
+    path = base.launcher.cwd / os.path.relpath(dataset)
+    return read_dataset(path) if is_dataset_file(dataset) and path.is_file() else None
+
+
+def policy_at(commit: str, path: Path) -> Policy | None:
+    """None where the commit has no such file, or one that cannot be read."""
+    content = git_bytes("show", f"{commit}:./{Path(os.path.relpath(path)).as_posix()}")
+    with suppress(UserError):
+        return None if content is None else parse_policy(content, str(path))
+    return None
+
+
+def _moved_setting(key: str, value: Any, checkout: Path, copy: Path) -> Any:
+    """An `[agent]` may name its file by an absolute path, and its interpreter by a relative one."""
+    if isinstance(value, list):
+        return [_moved_setting(key, word, checkout, copy) for word in value]
+    if key not in ("command", "function") or not isinstance(value, str):
+        return value
+
+    def moved(word: re.Match[str]) -> str:
+        path = Path(os.path.abspath(word[0]))  # noqa: PTH100 (an environment's python is a link)
+        if not (os.path.lexists(path) and path.is_relative_to(checkout)):
+            return word[0]
+        if any(map(is_tool_output, path.parents[: len(path.relative_to(checkout).parts) - 1])):
+            return str(path)  # both sides share the installed packages
+        return str(copy / path.relative_to(checkout)) if Path(word[0]).is_absolute() else word[0]
+
+    return re.sub(r"""[^\s"':=]*/[^\s"':=]+""", moved, value)
+
+
+def _for_child_processes(checkout: Path, copy: Path, variables: dict[str, str]) -> dict[str, str]:
+    """With these, any Python or Node that the agent starts takes its imports from the worktree too."""
+    entries = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+    preload = (HARNESS.parent / "node" / "preload.mjs").as_uri()
+    return {
+        "AGENT_EVAL_RELOCATE": msgspec.json.encode([str(checkout), str(copy)]).decode(),
+        "PYTHONPATH": os.pathsep.join([str(HARNESS / "startup"), *entries]),
+        "NODE_OPTIONS": f"--import={preload} {variables.get('NODE_OPTIONS', '')}".strip(),
+    }

@@ -1,0 +1,96 @@
+"""Records uncommitted work as a git tree, so that any run can be run again.
+
+Only objects are added to the repository. Its index, branches and stash stay as they are.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent_eval_action.git import git, git_bytes, git_paths
+from agent_eval_action.model.run_file import RUN_FILE
+from agent_eval_action.model.runs import Git
+
+CODE_SUFFIXES = {
+    ".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx",
+    ".sh", ".go", ".rs", ".rb", ".java", ".kt", ".cs", ".php", ".c", ".cpp",
+}  # fmt: skip
+PROMPT_SUFFIXES = {".txt", ".md", ".j2", ".jinja", ".jinja2", ".prompt", ".yaml", ".yml", ".toml", ".sql"}
+TOOL_FOLDERS = {
+    ".agent-eval", ".git", "node_modules", "__pycache__", ".ipynb_checkpoints",
+    ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".tox",
+}  # fmt: skip
+MAX_UNTRACKED_BYTES = 50 * 2**20
+# A fixed author and date give the same commit each time, and need nothing of the user's git settings.
+_AUTHOR = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "agent-eval"), ("EMAIL", "agent-eval@localhost"), ("DATE", "@0 +0000"))
+}
+
+
+def checkout_state() -> Git | None:
+    if not (found := git("rev-parse", "--show-toplevel", "HEAD", "HEAD^{tree}", "--abbrev-ref", "HEAD")):
+        return None
+    top, commit, tree, branch = found.splitlines()
+    root, state = Path(top), Git(commit, None, None if branch == "HEAD" else branch)
+    options = (
+        "--porcelain=v2",
+        "-z",
+        "--no-renames",
+        "--untracked-files=no",
+        "--ignore-submodules=untracked",
+    )
+    if (edits := git_paths("--no-optional-locks", "status", *options)) is None:
+        return state
+    untracked = untracked_work(root)
+    if not edits and not any(path.suffix in CODE_SUFFIXES | PROMPT_SUFFIXES for path in untracked):
+        state.tree = tree
+    # A tree names a submodule's commit, and cannot hold the edits inside it.
+    in_submodule = any(edit.split()[2].startswith(("S.M", "SCM")) for edit in edits if edit[0] != "#")
+    if (edits or untracked) and not in_submodule:
+        state.snapshot = _write_tree(root, untracked)
+    return state
+
+
+def untracked_work(root: Path) -> list[Path]:
+    """The files that git neither tracks nor ignores, from the root, without keys and the output of tools."""
+    listed = git_paths("-C", str(root), "ls-files", "-z", "--others", "--exclude-standard") or []
+    paths = [Path(name) for name in listed if not name.endswith("/")]
+    folders = {folder for path in paths for folder in path.parents[:-1]}
+    not_ours = {folder for folder in folders if is_tool_output(root / folder)}
+    return [p for p in paths if not_ours.isdisjoint(p.parents) and not p.name.startswith(".env")]
+
+
+def is_tool_output(path: Path) -> bool:
+    """Installed packages, a tool's cache, or an output folder of ours."""
+    return (
+        path.name in TOOL_FOLDERS
+        or path.suffix in (".pyc", ".egg-info")
+        or any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta", RUN_FILE))
+    )
+
+
+def _write_tree(root: Path, untracked: list[Path]) -> str | None:
+    with TemporaryDirectory() as folder, suppress(OSError):
+        if sum((root / path).lstat().st_size for path in untracked) > MAX_UNTRACKED_BYTES:
+            return None
+        index = Path(folder, "index")
+        # A copy keeps git's notes on which files are unchanged, so that it reads only the others.
+        shutil.copy2(git("rev-parse", "--git-path", "index") or "", index)
+        variables, at_root = {"GIT_INDEX_FILE": str(index)}, ("-C", str(root), "-c", "core.splitIndex=false")
+        names = b"".join(os.fsencode(path.as_posix()) + b"\0" for path in untracked)
+        steps = (("add", "--update"), ("update-index", "--add", "-z", "--stdin"))
+        if all(git_bytes(*at_root, *step, variables=variables, given=names) is not None for step in steps):
+            return git(*at_root, "write-tree", variables=variables)
+    return None
+
+
+def commit_of(state: Git) -> str | None:
+    """A commit, on no branch, of the uncommitted work. None if git has since collected its tree."""
+    message = ("-m", "Uncommitted work")
+    return state.snapshot and git(
+        "commit-tree", "--no-gpg-sign", *message, "--end-of-options", state.snapshot, variables=_AUTHOR
+    )

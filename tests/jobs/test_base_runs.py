@@ -1,0 +1,178 @@
+"""A run of another commit, or of earlier uncommitted work, must be that code's own."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.git import git, worktree
+from agent_eval_action.jobs import run as pipeline
+from agent_eval_action.jobs.setup import Options
+from agent_eval_action.running import ignored_files
+from agent_eval_action.running.snapshots import checkout_state, commit_of
+from tests.scripting import calls, commit, only, run, script
+from tests.support import write
+
+GATE = '[metrics.exact_match]\nbetter = "higher"\n'
+
+
+def cases(numbers, path="cases.csv", edited=None):
+    rows = (f"c{n},q{n},{'other' if n == edited else 'ok'}\n" for n in numbers)
+    write(path, "id,input,expected\n" + "".join(rows))
+
+
+def policy(agent, dataset="cases.csv"):
+    write("agent-eval.toml", f'dataset = "{dataset}"\n[agent]\n{agent}\n{GATE}')
+
+
+def against_head(**options):
+    return pipeline.run(Options(baseline=["git:HEAD"], notebook=False, **options))
+
+
+def aged(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+def test_uncommitted_work_is_recorded_and_the_repository_is_left_alone():
+    write("kept.py", "1"), write("gone.py", "1"), write("staged.py", "1")
+    commit()
+    assert checkout_state().tree and not checkout_state().snapshot
+    write("out-of/run.jsonl", ""), write("runs/a/run.jsonl", ""), write("runs/a/comment.md", "")
+    assert checkout_state().tree and not checkout_state().snapshot, "our own output is no work"
+    write("new/prompt é.txt", "new"), write("calls.log", "ignored"), write(".env", "KEY=1")
+    assert checkout_state().tree is None
+    write("staged.py", "2"), git("add", "staged.py"), write("staged.py", "3"), Path("gone.py").unlink()
+
+    index, refs = Path(".git/index").read_bytes(), git("for-each-ref")
+    state = checkout_state()
+    with worktree(commit_of(state)) as (_, copy):
+        files = {p.relative_to(copy).as_posix(): p.read_text() for p in copy.rglob("[!.]*") if p.is_file()}
+    assert files == {"kept.py": "1", "staged.py": "3", "new/prompt é.txt": "new"}
+    assert (Path(".git/index").read_bytes(), git("for-each-ref")) == (index, refs)
+
+    git("prune", "--expire=now")
+    assert commit_of(state) is None
+
+
+def test_one_case_is_confirmed_on_an_agent_that_was_never_committed():
+    script("""
+        import agent
+        def task(*, item, **more):
+            log(agent.SIDE)
+            return -1 if item["input"] in agent.BROKEN else item["input"]
+        def experiment(context):
+            context.run_experiment(name="x", data=items(20), task=task, evaluators=[exact])
+    """)
+    write("agent-eval.toml", '[metrics.exact]\nbetter = "higher"')
+    commit()
+    write("agent.py", "SIDE, BROKEN = 'earlier', []")
+    run()
+    write("agent.py", "SIDE, BROKEN = 'later', [7]")
+    assert [(s.case, s.outcome) for s in only(run(baseline=[])).suspects] == [("c7", "broken")]
+    assert "earlier" in calls()[40:]
+
+
+class TestIgnoredFiles:
+    @pytest.fixture(autouse=True)
+    def project(self):
+        commit()
+        write(".gitignore", "index/\ndist/\n*.cache\n.env\nsettings.py\nunused/\n*.db\n")
+        write("agent.py", "import settings\nopen('index/a'), open('dist/agent.js'), open('replies.cache')")
+        commit()
+        write("agent.py", "changed")
+        aged("agent.py", 100)
+
+    def supplied(self):
+        """The ignored files that the base gets, and the doubts. It then wrecks them."""
+        with worktree("HEAD") as (checkout, copy):
+            doubts = ignored_files.supply_ignored(
+                checkout, copy, datetime.fromtimestamp(time.time() - 10, UTC)
+            )
+            files = git("-C", str(copy), "ls-files", "--others").split()
+            for name in files:
+                (copy / name).write_text("wrecked")
+        return files, doubts
+
+    def test_those_older_than_the_change_are_copied_and_stay_unharmed(self):
+        names = [".env", "dist/agent.js", "index/a", "new/own.db", "settings.py"]
+        for name in (*names, "index/node_modules/x"):
+            aged(write(name, "mine"), 200)
+        aged(write("new/untracked.py", ""), 100)
+        Path("index/link").symlink_to(Path("index/a").resolve())
+        os.utime("index/link", (0, 0), follow_symlinks=False)
+        assert self.supplied() == (sorted([*names, "index/link"]), [])
+        assert {Path(name).read_text() for name in names} == {"mine"}
+
+    def test_what_may_come_from_the_change_is_withheld_or_doubted(self):
+        for name in (".env", "dist/agent.js", "index/a", "settings.py", "unused/x.js"):
+            aged(write(name, "mine"), 50)
+        write("replies.cache", "written by the candidate's run")
+        files, doubts = self.supplied()
+        assert files == [".env", "index/a"]
+        assert sorted(doubt.split()[0] for doubt in doubts) == ["`dist`", "`index`", "`settings.py`"]
+
+    def test_large_ones_are_not_copied(self, monkeypatch):
+        monkeypatch.setattr(ignored_files, "MAX_COPIED_BYTES", 10)
+        for name, size in ((".env", 5), ("index/a", 11), ("unused/b", 11)):
+            aged(write(name, "x" * size), 200)
+        assert self.supplied() == ([".env"], ["`index` is too large to copy, so the base ran without it"])
+
+
+@pytest.mark.parametrize("way", ["editable", "absolute path", "variable", "node workspace", "other function"])
+def test_the_base_runs_its_own_agent(way, monkeypatch):
+    cases(range(8))
+    source, options = Path("src").resolve(), {}
+    path, text = "src/bot.py", "print({!r})"
+    if way == "editable":
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
+        packages = Path(sysconfig.get_path("purelib", vars={"base": "venv"}))
+        write(packages / "paths.pth", f"{sysconfig.get_path('purelib')}\n{source}")
+        write(packages / "sitecustomize.py", "import builtins; builtins.customized = True")
+        policy('command = "venv/bin/python -m bot"')
+        text, options = "customized and print({!r})", {"python": "venv"}
+    elif way == "absolute path":
+        policy(f'command = ["python", "{source}/bot.py"]')
+    elif way == "variable":
+        monkeypatch.setenv("PROMPTS", str(source))
+        write("bot.py", "import os\ndef answer(_): return open(os.environ['PROMPTS'] + '/reply').read()")
+        policy('function = "bot:answer"')
+        path, text = "src/reply", "{}"
+    elif way == "node workspace":
+        write("main.mjs", 'import "bot";')
+        write("node_modules/.gitignore", "*")
+        Path("node_modules/bot").symlink_to(source)
+        policy('command = ["node", "main.mjs"]')
+        path, text = "src/index.js", "console.log({!r})"
+    else:
+        write("bot.py", "ok, bad = lambda _: 'ok', lambda _: 'bad'")
+        path, text = "agent-eval.toml", 'dataset = "cases.csv"\n[agent]\nfunction = "bot:{}"\n' + GATE
+    write(path, text.format("ok"))
+    commit()
+    write(path, text.format("bad"))
+    result = only(against_head(**options))
+    assert (result.metrics["exact_match"].baseline, result.status) == (1, "regression")
+
+
+@pytest.mark.parametrize("dataset", ["cases.csv", "renamed.csv"])
+def test_the_base_lists_its_own_cases_and_pays_only_for_those_that_can_be_compared(dataset):
+    write("bot.py", "import os\ndef answer(q): print(q, file=open(os.environ['CALL_LOG'], 'a')); return 'ok'")
+    cases(range(5)), policy('function = "bot:answer"')
+    commit()
+    Path("cases.csv").unlink()
+    cases(range(2, 6), dataset, edited=2), policy('function = "bot:answer"', dataset)
+    result = only(against_head())
+    assert (result.removed, result.edited, result.added) == (["c0", "c1"], ["c2"], ["c5"])
+    assert calls()[4:] == ["q3", "q4"]
+
+
+def test_a_git_baseline_of_an_agent_behind_a_url_is_refused():
+    cases(range(2)), policy('url = "http://127.0.0.1:9/chat"')
+    commit()
+    with pytest.raises(UserError, match="starts no server"):
+        against_head()
