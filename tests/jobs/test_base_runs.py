@@ -171,6 +171,16 @@ def test_the_base_lists_its_own_cases_and_pays_only_for_those_that_can_be_compar
     assert calls()[4:] == ["q3", "q4"]
 
 
+def test_a_base_that_cannot_be_told_from_the_changes_build_is_no_green_pass():
+    cases(range(4)), policy('function = "bot:answer"')
+    write("bot.py", "def answer(_): return open('reply.built').read()")
+    commit(), write(".gitignore", "*.built\n__pycache__\n"), write("reply.source", "ok"), commit()
+    aged(write("reply.source", "bad"), 100), aged(write("reply.built", "bad"), 50)
+    outcome = against_head()
+    assert outcome.summary.heading == "not settled" and "`reply.built`" in only(outcome).doubts[0]
+    assert pipeline.run(Options(resume=True, notebook=False)).summary.heading == "not settled"
+
+
 def test_a_git_baseline_of_an_agent_behind_a_url_is_refused():
     cases(range(2)), policy('url = "http://127.0.0.1:9/chat"')
     commit()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_eval_action.errors import UserError
+from agent_eval_action.model.run_file import read_run
 from tests.conformance.harnesses import eventually
 from tests.scripting import calls, commit, only, run, script
 from tests.support import COMMAND, agent_eval, read_summary, write
@@ -62,14 +63,24 @@ def test_only_a_whole_pass_on_a_new_clean_commit_moves_it():
     assert is_baseline(run(baseline=[]))
 
 
+def test_a_pass_that_is_not_settled_does_not_move_it():
+    run()
+    agent(broken=1), commit()
+    outcome = run(baseline=[], confirm_budget=1)
+    assert outcome.summary.heading == "not settled" and not is_baseline(outcome)
+
+
 def test_set_baseline_accepts_a_loss_and_not_a_crash(monkeypatch):
     run()
     agent(broken="None")
     assert "not moved" in run(baseline=[], set_baseline=True).baseline_note
     agent(broken=10)
-    assert "now the local baseline" in agent_eval("run", "eval.py", "--no-notebook", "--set-baseline").stdout
+    accepted = agent_eval("run", "eval.py", "--no-notebook", "--set-baseline")
+    assert accepted.returncode == 0 and "now the local baseline" in accepted.stdout
     after = run(baseline=[])
-    assert (only(after).metrics["exact"].baseline, after.summary.status) == (0.5, "passed")
+    assert (only(after).metrics["exact"].baseline, after.summary.heading) == (0.5, "passed")
+    assert read_run(after.folder).experiments["x"].accepted
+    assert read_run(run(baseline=[], set_baseline=True).folder).experiments["x"].accepted is None
     monkeypatch.setenv("CI", "true")
     with pytest.raises(UserError, match="approve"):
         run(set_baseline=True)

@@ -12,7 +12,10 @@ from agent_eval_action.text import count, listed
 MAX_PACKAGES = 6
 
 
-def with_differences(baseline: Baseline, candidate: Run, base_commit: str | None = None) -> Baseline:
+def with_differences(
+    baseline: Baseline, candidate: Run, base_commit: str | None = None, unreproduced: Iterable[str] = ()
+) -> Baseline:
+    """`unreproduced` is what re-runs of the base found wrong with its ignored files."""
     if not (run := baseline.run):
         return baseline
     packages = [] if baseline.fresh else _packages(run, candidate)
@@ -22,7 +25,7 @@ def with_differences(baseline: Baseline, candidate: Run, base_commit: str | None
     return replace(
         baseline,
         changed_dependencies=(*packages, *_files(run, candidate, base_commit)),
-        changed_prompts=(*prompts, *_models(run, candidate)),
+        changed_prompts=(*prompts, *_models(run, candidate), *unreproduced),
     )
 
 

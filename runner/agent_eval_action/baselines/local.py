@@ -65,7 +65,7 @@ def _succeeds(run: Run, earlier: Run, script: str, results: list[ExperimentSumma
     twins = [
         (old, run.counterpart(old, earlier)) for old in earlier.experiments.values() if old.script == script
     ]
-    return all(getattr(one, "settled", True) for one in results) and all(
+    return all(one.settled for one in results) and all(
         twin and old.cases.keys() <= twin.cases.keys() for old, twin in twins
     )
 

@@ -19,6 +19,7 @@ from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair, numbers_of
 from agent_eval_action.comparison.rules.coverage import (
+    check_baseline,
     check_cases,
     check_pairing,
     check_script,
@@ -244,7 +245,7 @@ def _baseline_findings(
     policies = [policy.for_experiment(name) for policy in gate.policies for name in candidate.experiments]
     if baseline.state == "unavailable" and any(map(gates_on_baseline, policies)):
         yield Finding("error", "baseline_unavailable", detail=baseline.source)
-    yield from coverage.check_baseline(baseline)
+    yield from check_baseline(baseline)
     failed = {path for path, script in candidate.scripts.items() if script.failure}
     for run in filter(None, [baseline.run, *approved]):
         matched = {

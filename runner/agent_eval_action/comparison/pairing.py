@@ -9,7 +9,7 @@ from agent_eval_action.comparison.draws import same_draws
 from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Trial, digest
 
 Row = dict[str, float]
 MAX_METRICS = 500
@@ -183,6 +183,17 @@ class Pair:
 
         same = {key for key in self.same_replies if scores(self.before, key) == scores(self.after, key)}
         return [key for key in self.shared if key not in same]
+
+    @cached_property
+    def new_expectations(self) -> set[str]:
+        """The shared cases whose `metadata.expect` was edited. Both sides are scored by the new one."""
+        nothing, now, then = digest(None), self.after.cases, self.before.cases
+        return {
+            key
+            for key in self.shared
+            if then[key].text_faithful
+            and (then[key].expectations or nothing) != (now[key].expectations or nothing)
+        }
 
     def rules(self, policy: Policy) -> Policy:
         """The policy for this experiment. Renaming an experiment does not shed its rules."""

@@ -17,7 +17,7 @@ from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import AcceptedScores, Experiment, Run, Side
 from agent_eval_action.model.summary import Metric, Status, Suspect
 
-REGRADED = ("evaluators_changed",)
+REGRADED = ("evaluators_changed", "graders_changed")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from agent_eval_action.baselines import local
 from agent_eval_action.baselines.commit import SAME_SERVER, commit_baseline
@@ -22,7 +23,14 @@ from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.jobs.stored import under_policy
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, read_run, write_run
+from agent_eval_action.model.run_file import (
+    BASELINE_FILE,
+    RUN_FILE,
+    ExperimentLine,
+    Journal,
+    read_run,
+    write_run,
+)
 from agent_eval_action.model.runs import Run, digest
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.launcher import Launcher
@@ -100,7 +108,9 @@ def run_to_verdict(
 
         runner.measure(shards)
         baseline, gate = gate_for(options, policy, candidate, find_baseline(candidate))
-        verdict = settle(runner, baseline, gate, options.accepted)
+        verdict = settle(runner, baseline, gate, lambda: options.set_baseline or options.accepted())
+        if options.set_baseline:
+            _start_chain(candidate, folder)
         outcome = report_verdict(
             verdict, options, folder, budget, None if budget.cancelled else report, runner.notes
         )
@@ -109,6 +119,13 @@ def run_to_verdict(
         with suppress(OSError):  # Windows deletes no open file
             (folder / BASE_JOURNAL).unlink()
     return outcome
+
+
+def _start_chain(candidate: Run, folder: Path) -> None:
+    """Record the run as accepted, so that later losses are counted from it and from no earlier run."""
+    with closing(Journal(candidate, folder / RUN_FILE)) as journal:
+        for experiment in [one for one in candidate.experiments.values() if one.accepted]:
+            journal.append(ExperimentLine(replace(experiment, accepted=None)))
 
 
 def _source(options: Options, runner: Runner) -> Source:
@@ -125,7 +142,10 @@ def _source(options: Options, runner: Runner) -> Source:
             raise UserError(f"git knows no commit `{ref}`. Check the name, and that this is a git checkout.")
         return lambda _: commit_baseline(ref, runner)
     if not named and options.resume and candidate.complete and kept.exists():
-        return lambda _: Baseline("found", "the baseline it had before", (read_run(kept),))
+        had = read_run(kept)
+        return lambda _: Baseline(
+            "found", "the baseline it had before", (had,), fresh=had.unreproduced is not None
+        )
     return (
         local.local_baseline if not named and local.is_local() else stored_source(named, runner.state.policy)
     )

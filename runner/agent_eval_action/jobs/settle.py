@@ -8,6 +8,7 @@ import msgspec
 
 from agent_eval_action.baselines.commit import commit_baseline, with_rerun_commit
 from agent_eval_action.baselines.comparable import comparable
+from agent_eval_action.baselines.differences import with_differences
 from agent_eval_action.comparison.compare import compare
 from agent_eval_action.comparison.verdict import BaseRunRequest, Gate, RerunRequest, Verdict
 from agent_eval_action.errors import UserError
@@ -28,7 +29,9 @@ def settle(runner: Runner, found: Baseline, gate: Gate, is_accepted: Callable[[]
             baseline = _true_base(wanted, baseline, gate, runner)
         elif wanted[0].side == "candidate":
             worth_asking = runner.rerun(wanted, candidate)
-        elif not _rerun_base(wanted, baseline, runner):
+        elif _rerun_base(wanted, baseline, runner):
+            baseline = with_differences(baseline, candidate, gate.base_commit, runner.unreproduced)
+        else:
             baseline = replace(baseline, rerun_commit=None)
         verdict = compare(candidate, baseline, gate)
     if budget.cancelled and candidate.complete:

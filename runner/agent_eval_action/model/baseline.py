@@ -22,7 +22,7 @@ class Baseline:
     rerun_commit: str | None = None  # the commit to run for more trials of this side, if there is one
     # What a re-run of this side would not reproduce, in words for the reader:
     changed_dependencies: tuple[str, ...] = ()  # packages, and the files that pin them
-    changed_prompts: tuple[str, ...] = ()  # versions of prompts, and models, set outside the repository
+    changed_prompts: tuple[str, ...] = ()  # prompt versions, models and files that git does not hold
     changed_graders: tuple[str, ...] = ()  # checks and judges that were edited or removed, in words
 
     @property

@@ -28,7 +28,7 @@ Rule = Literal[
     "run_score_worse", "baseline_lacks_score", "broken_by_dependencies",
     # Doubts
     "open_suspects", "mean_leans_worse", "loss_not_ruled_out", "base_fails_now", "base_has_our_dependencies",
-    "base_cannot_run", "slow_loss",
+    "base_not_reproduced", "base_cannot_run", "slow_loss",
     # Floors, ceilings and required cases
     "mean_limit", "mean_limit_with_crashes", "p95_limit", "case_limit", "run_score_limit",
     "usage_left_out", "usage_unknown", "price_unknown", "required_failed", "required_unscored",

@@ -263,7 +263,7 @@ class Run(Record):
     shard: tuple[int, int] | None = None  # (I, N); a shard holds only its own cases
     case_text: bool = True  # False where inputs, outputs and comments were withheld
     step_text: bool = True
-    unreproduced: list[str] = []  # in a run of another commit, how it may differ from a true one
+    unreproduced: list[str] | None = None  # only in a base commit's run: how it may differ from a true one
     pooled: int = 1  # how many runs' trials this holds
     scripts: dict[str, Script] = {}  # by path
     experiments: dict[str, Experiment] = {}  # by name

@@ -69,6 +69,8 @@ SENTENCES: dict[Rule, str] = {
     "base_has_our_dependencies": "This change touches {detail}, and the base was run with the same installed "
     "packages. So nothing shows whether they made {cases} fail on both sides: {names}. "
     "Compare with a stored run.",
+    "base_not_reproduced": "The base could not be reproduced: {detail}. So it may really do better on "
+    "{cases}: {names}. Compare with a stored run.",
     "slow_loss": "{moved} since the last accepted run, of {detail}. "
     "Earlier changes may be the cause: losses too small to block have added up.",
     "ungated_worse": "{names} got worse, beyond noise. To block on a score, give it `better` in the policy.",

@@ -37,6 +37,7 @@ class Runner:
     launcher: Launcher
     state: JobState
     notes: list[str] = dataclasses.field(default_factory=list)  # on what could not be run
+    unreproduced: list[str] = dataclasses.field(default_factory=list)  # by the latest re-runs of the base
 
     @property
     def calls_endpoint(self) -> bool:
@@ -87,6 +88,7 @@ class Runner:
             closing(Journal(self.candidate, self.folder / RUN_FILE)) as journal,
         ):
             launcher = place.launcher
+            self.unreproduced = place.unreproduced if commit else self.unreproduced
             for script in dict.fromkeys(request.script for request in requests):
                 if not launcher.path(script).exists():
                     continue

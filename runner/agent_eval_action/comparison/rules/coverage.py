@@ -8,7 +8,7 @@ from agent_eval_action.errors import suggest
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Script, Trial, digest
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Script, Trial
 
 
 def errored_cases(experiment: Experiment) -> list[str]:
@@ -55,8 +55,8 @@ def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:
         yield Finding("warning", "removed_cases", names=pair.removed)
     if pair.edited:
         yield Finding("warning", "edited_cases", names=pair.edited)
-    if regraded := [key for key in pair.shared if _expects_otherwise(pair, key)]:
-        yield Finding("warning", "edited_expectations", names=regraded)
+    if pair.new_expectations:
+        yield Finding("warning", "edited_expectations", names=sorted(pair.new_expectations))
     if pair.added:
         yield Finding("note", "added_cases", names=pair.added)
     if lost := [key for key in pair.before.crashes if key in pair.after.cases and not pair.before.means[key]]:
@@ -65,11 +65,6 @@ def check_pairing(pair: Pair, policy: Policy) -> Iterator[Finding]:
         yield Finding("error" if gates_on_baseline(policy) else "warning", "no_shared_case")
     if _regraded(pair.candidate, pair.baseline):
         yield Finding("warning", "evaluators_changed")
-
-
-def _expects_otherwise(pair: Pair, key: str) -> bool:
-    old, new = pair.before.cases[key], pair.after.cases[key]
-    return old.text_faithful and (old.expectations or digest(None)) != (new.expectations or digest(None))
 
 
 def check_baseline(baseline: Baseline) -> Iterator[Finding]:

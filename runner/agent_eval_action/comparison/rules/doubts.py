@@ -72,8 +72,13 @@ def check_means(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Itera
 
 
 def check_fresh_base(pair: Pair, policy: Policy, baseline: Baseline) -> Iterator[Finding]:
-    """A base that ran with the candidate's packages cannot show what those packages broke."""
-    if not (baseline.fresh and baseline.changed_dependencies):
+    """A base that ran with the candidate's packages cannot show what those packages broke.
+
+    Nor can one that lacked its own ignored files show that it would have done no better.
+    """
+    packages = baseline.changed_dependencies if baseline.fresh else ()
+    files = baseline.run.unreproduced if baseline.run else None
+    if not (packages or files):
         return
     gated = {
         name: rule.better
@@ -88,9 +93,10 @@ def check_fresh_base(pair: Pair, policy: Policy, baseline: Baseline) -> Iterator
         for key in pair.shared
         if any(pair.before.means[key].get(n, top) != top for n, top in best.items())
     ]:
-        yield Finding(
-            "doubt", "base_has_our_dependencies", names=poor, detail=", ".join(baseline.changed_dependencies)
-        )
+        if packages:
+            yield Finding("doubt", "base_has_our_dependencies", names=poor, detail=", ".join(packages))
+        if files:
+            yield Finding("doubt", "base_not_reproduced", names=poor, detail="; ".join(files[:5]))
 
 
 def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
@@ -103,7 +109,7 @@ def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
             trials=[Trial(scores=[Score(*entry) for entry in row.items()]) for row in accepted.trials[key]],
         )
         for key in pair.shared
-        if key in accepted.trials
+        if key in accepted.trials and key not in pair.new_expectations
     }
     since = f"{accepted.created_at:%Y-%m-%d}" + (f" (`{accepted.commit[:7]}`)" if accepted.commit else "")
     for name, metric in measure(Pair(pair.candidate, Experiment("", cases=cases)), policy).items():
@@ -134,7 +140,8 @@ def accepted_scores(pair: Pair, baseline: Run, names: Sequence[str]) -> Accepted
     trials = {}
     for key in pair.shared:
         own = [{name: float(row[name]) for name in names if name in row} for row in pair.before.trials[key]]
-        kept = [old for row in earlier.trials.get(key, []) if (old := {n: row[n] for n in names if n in row})]
+        rows = [] if key in pair.new_expectations else earlier.trials.get(key, [])
+        kept = [old for row in rows if (old := {n: row[n] for n in names if n in row})]
         # A score or a case that is newer than the accepted run starts from its first baseline.
         newer = [
             {name: value for name, value in row.items() if not any(name in old for old in kept)}
