@@ -47,3 +47,15 @@ def test_tightened_expectations_an_edited_check_and_a_removed_case_are_warnings(
     assert (warnings["removed_cases"].names, warnings["graders_changed"].detail) == (["c0"], "`says`")
     top = (outcome.folder / "comment.md").read_text(encoding="utf-8").partition("\n|")[0]
     assert "Checks or judges were edited" in top and "c0" in top and "c1" in top
+
+
+def test_expectations_are_compared_with_those_that_langfuse_kept(langfuse):
+    project("find", "ok", 0, private=False)
+    baseline = "langfuse:" + run("none").run.experiments["agent"].run_name
+
+    def edited():
+        return [one.names for one in only(run(baseline)).findings if one.rule.startswith("edited_")]
+
+    assert edited() == []
+    project("find;refund", "ok", 0, private=False)
+    assert edited() == [[f"c{n}" for n in range(10)]]

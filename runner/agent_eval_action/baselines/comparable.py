@@ -12,7 +12,7 @@ from agent_eval_action.comparison.draws import without_copies
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
-from agent_eval_action.model.runs import Experiment, Run
+from agent_eval_action.model.runs import Case, Experiment, Run, digest
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.rescoring import (
     OverBudget,
@@ -107,11 +107,20 @@ def comparable(
     run = run.map_trials(prices.repriced)
     if graders_digest(policy) == candidate.graders and needs_rescoring(run, candidate):
         try:
-            run = rescored(run, policy, prices, budget, candidate)
+            run = rescored(_with_expect_digests(run), policy, prices, budget, candidate)
         except OverBudget as error:
             return Baseline("unavailable", str(error))
     baseline = dataclasses.replace(baseline, runs=(Privacy(candidate).run(run),))
     return with_differences(baseline, candidate, base_commit)
+
+
+def _with_expect_digests(run: Run) -> Run:
+    """Scoring again replaces a case's expectations, and the digest must go on saying what they were."""
+
+    def noted(case: Case) -> Case:
+        return replace(case, expect_digest=case.expectations or digest(None)) if case.text_faithful else case
+
+    return replace(run, experiments={name: one.map_cases(noted) for name, one in run.experiments.items()})
 
 
 def matched(run: Run, candidate: Run) -> Run:

@@ -70,7 +70,6 @@ def rescored(
         if not run.case_text:
             stale = changed  # what was expected then is not on record, and most likely has not changed
         elif before != after:
-            case.expect_digest = case.expectations or digest(None)
             case.metadata = {**case.metadata, "expect": source.metadata.get("expect")}
             case.text_faithful &= source.text_faithful
         graded = {name for trial in source.trials for name in _graded(trial)}
