@@ -13,7 +13,8 @@ from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import write_run
 from agent_eval_action.model.runs import Git, Score, Step
 from agent_eval_action.reports.notebook.process import find_notebook
-from tests.support import make_run, tool, trial
+from agent_eval_action.scoring.pricing import Prices
+from tests.support import make_run, recorded_rows, tool, trial
 
 NOTEBOOKS = ("report", "case", "cost", "trends", "agreement")
 POLICY = '[metrics.accuracy]\nbetter = "higher"\n'
@@ -88,6 +89,30 @@ def _answer(good, cost, steps, text, chance):
     )
     made.scores.append(Score("judge", good, "boolean", f"{text}a judge's reason", source="judge"))
     return made
+
+
+def billed_run(reference, name):
+    """A recorded tau2 run with its model calls. Local and fine-tuned models report a cost of 0."""
+    cases = {}
+    for row in recorded_rows(reference, name):
+        calls = [
+            Step(
+                str(number),
+                "model",
+                "reply",
+                duration_s=step.get("seconds"),
+                model=name.split("/")[1],
+                usage={"input": step["tokens_in"], "output": step["tokens_out"]},
+                reported_cost_usd=step["cost"],
+            )
+            for number, step in enumerate(row["steps"])
+            if step["kind"] == "llm"
+        ]
+        cases[row["id"]] = trial(
+            {"reward": row["reward"]}, output=row.get("answer"), steps=calls, latency_s=row["seconds"]
+        )
+    run = make_run(cases, name.split("/")[0], id=name)
+    return run.map_trials(Prices({}, run.created_at).repriced)
 
 
 def with_second_experiment(run):

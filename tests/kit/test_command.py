@@ -17,10 +17,16 @@ def call(*arguments):
 def copied(name, *arguments):
     """The parameters that a copy's cells assign."""
     call(name, *arguments, "--copy", "--out", "edit")
-    names = {}
-    for cell in json.loads(Path("edit", f"{name}.ipynb").read_text(encoding="utf-8"))["cells"][:2]:
-        assert not cell["outputs"]
-        exec("".join(cell["source"]), {}, names)
+    return parameters_of(Path("edit", f"{name}.ipynb"))
+
+
+def parameters_of(path):
+    cells, names = json.loads(path.read_text(encoding="utf-8"))["cells"], {}
+    assert [cell["metadata"].get("tags") for cell in cells if cell["metadata"].get("tags")] == [
+        ["parameters"]
+    ]
+    assert not any(cell["outputs"] for cell in cells)
+    exec("".join(cells[0]["source"]), {}, names)
     return names
 
 
@@ -73,6 +79,14 @@ def test_a_mistake_names_its_fix(arguments, message):
     write("cost.ipynb", "edited")
     with pytest.raises(UserError, match=message):
         call(*arguments, "--copy")
+
+
+def test_a_copy_keeps_its_values_and_its_paths_when_it_is_run_from_elsewhere():
+    write("labels.csv", "id,human")
+    copied("agreement", "new", "-p", "first=judge", "-p", "labels=labels.csv")
+    call("edit/agreement.ipynb", "old", "--copy", "--out", "a/b")
+    found = parameters_of(Path("a/b/agreement.ipynb"))
+    assert (found["runs"], found["first"], found["labels"]) == (["../../old"], "judge", "../../labels.csv")
 
 
 def test_only_a_breach_by_the_newest_run_exits_with_1():

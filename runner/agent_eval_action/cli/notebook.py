@@ -13,7 +13,7 @@ from agent_eval_action.baselines.sources import langfuse_name
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.home import HOME, home
 from agent_eval_action.model.policy import POLICY_FILE
-from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, run_file
+from agent_eval_action.model.run_file import BASELINE_FILE, RUN_FILE, beside_run
 from agent_eval_action.model.summary import SUMMARY_FILE
 from agent_eval_action.reports.notebook import process
 
@@ -96,6 +96,10 @@ def _parameters(
 ) -> dict[str, Any]:
     defaults = process.declared_parameters(source)
     found = _many_runs(source.stem, runs) if "runs" in defaults else _one_comparison(runs)
+    for key in ("config", "labels"):
+        # A copy's own paths start from its folder, and it runs in another.
+        if isinstance(own := defaults.get(key), str) and (source.parent / own).is_file():
+            found[key] = str(source.parent / own)
     if config and "config" in defaults:
         found["config"] = config
     for setting in settings:
@@ -123,19 +127,13 @@ def _one_comparison(runs: tuple[str, ...]) -> dict[str, Any]:
     if len(runs) == 2:
         return {"run": runs[0], "baseline": runs[1], "summary": None}
     (run,) = runs
-    return {"run": run, "baseline": _beside(run, BASELINE_FILE), "summary": _beside(run, SUMMARY_FILE)}
+    return {"run": run, "baseline": beside_run(run, BASELINE_FILE), "summary": beside_run(run, SUMMARY_FILE)}
 
 
 def _many_runs(name: str, runs: tuple[str, ...]) -> dict[str, Any]:
     brings_baseline = len(runs) == 1 and name not in ("trends", "agreement")
-    baseline = brings_baseline and _beside(runs[0], BASELINE_FILE)
+    baseline = brings_baseline and beside_run(runs[0], BASELINE_FILE)
     return {"runs": [*runs, baseline] if baseline else list(runs)}
-
-
-def _beside(run: str, name: str) -> str | None:
-    """A file in a run's output folder, if it is there."""
-    path = run_file(Path(run))
-    return str(path.with_name(name)) if path.name == RUN_FILE and path.with_name(name).exists() else None
 
 
 def _typed(key: str, text: str, default: object) -> object:

@@ -107,6 +107,12 @@ def run_file(path: Path) -> Path:
     return path / RUN_FILE if path.is_dir() else path
 
 
+def beside_run(run: str, name: str) -> str | None:
+    """A file in a run's output folder, if it is there."""
+    path = run_file(Path(run))
+    return str(path.with_name(name)) if path.name == RUN_FILE and path.with_name(name).exists() else None
+
+
 def read_run(path: Path) -> Run:
     """Read a run. Its steps stay in the file until they are used."""
     path = run_file(path)

@@ -15,11 +15,11 @@ from nbformat import NotebookNode
 from papermill.clientwrap import PapermillNotebookClient  # type: ignore[import-untyped]
 from papermill.engines import NotebookExecutionManager  # type: ignore[import-untyped]
 from papermill.iorw import load_notebook_node  # type: ignore[import-untyped]
-from papermill.parameterize import parameterize_notebook  # type: ignore[import-untyped]
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.reports.notebook.kernel import Kernel
+from agent_eval_action.reports.notebook.parameters import fill_parameters
 from agent_eval_action.reports.notebook.process import find_notebook, read_cells
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -33,8 +33,9 @@ def read_notebook(path: Path, parameters: Mapping[str, object]) -> NotebookNode:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-    filled: NotebookNode = parameterize_notebook(notebook, dict(parameters))
-    return filled
+    fill_parameters(notebook, parameters)
+    notebook.metadata.papermill.parameters = dict(parameters)
+    return notebook
 
 
 def write_notebook(notebook: NotebookNode, path: Path) -> None:
