@@ -1,21 +1,33 @@
 """Compare runs from Python."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from os import fspath
 from pathlib import Path
+from types import EllipsisType
 
 import pandas as pd
 
 from agent_eval_action.baselines.comparable import comparable
 from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
+from agent_eval_action.errors import UserError
 from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import stored_verdict, under_policy
 from agent_eval_action.kit import report
-from agent_eval_action.kit.loading import LoadedRun, Reference, load_run, load_runs, metrics_frame, open_run
+from agent_eval_action.kit.case_frame import case_frame
+from agent_eval_action.kit.loading import (
+    LoadedRun,
+    Reference,
+    Runs,
+    load_run,
+    load_runs,
+    metrics_frame,
+    open_run,
+)
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import load_policy
-from agent_eval_action.model.runs import Run
-from agent_eval_action.model.summary import Status, Summary, read_summary
+from agent_eval_action.model.run_file import BASELINE_FILE, beside_run
+from agent_eval_action.model.runs import UNDATED, Run
+from agent_eval_action.model.summary import SUMMARY_FILE, Status, Summary, read_summary
 from agent_eval_action.reports.summarize import summarize
 from agent_eval_action.running.budget import Budget
 
@@ -37,6 +49,12 @@ class Comparison:
     @property
     def metrics(self) -> pd.DataFrame:
         return metrics_frame(self.summary)
+
+    def cases(self, experiment: str | None = None) -> pd.DataFrame:
+        """A row for each case of one experiment, with both sides and how it changed."""
+        own = self.run.experiment(experiment)
+        before = self.baseline.record.counterpart(own, self.run.record) if self.baseline else None
+        return case_frame(own, before, next(one for one in self.summary.experiments if one.name == own.name))
 
     def _ipython_display_(self) -> None:
         for section in (report.verdict, report.metrics, report.explanation):
@@ -62,9 +80,9 @@ def compare(
     return Comparison(replace(run, record=candidate), used, summarize(verdict, spent=budget.spent()))
 
 
-def side_by_side(runs: Sequence[LoadedRun], config: Reference | None) -> list[LoadedRun]:
+def side_by_side(runs: Runs, config: Reference | None) -> list[LoadedRun]:
     """The runs under the policy, each priced and graded like the first, with the same text withheld."""
-    policy = load_policy(Path(config) if config else None)
+    policy, runs = load_policy(Path(config) if config else None), load_runs(runs, brief=True)
     first, budget = under_policy(runs[0].record, policy), Budget(policy)
     others = (
         comparable(Baseline("found", runs=(run.record,)), first, policy, budget).run for run in runs[1:]
@@ -74,16 +92,30 @@ def side_by_side(runs: Sequence[LoadedRun], config: Reference | None) -> list[Lo
 
 def load_comparison(
     run: Reference,
-    baseline: Reference | None = None,
-    summary: Reference | None = None,
+    baseline: Reference | EllipsisType | None = ...,
+    summary: Reference | EllipsisType | None = ...,
     *,
     config: Reference | None = None,
 ) -> Comparison:
-    """A comparison with the verdict stored in `summary`. Without one, it is judged afresh."""
-    if summary is None:
+    """A comparison with the verdict stored in `summary`. Without one, it is judged afresh.
+
+    An output folder given alone brings its baseline and, unless `config` names a policy, its verdict.
+    """
+    if baseline is ... and summary is ...:
+        baseline = beside_run(fspath(run), BASELINE_FILE)
+        summary = None if config else beside_run(fspath(run), SUMMARY_FILE)
+    baseline = None if baseline is ... else baseline
+    if summary is ... or summary is None:
         return compare(run, baseline, config=config)
-    stored = read_summary(Path(summary))
-    return Comparison(_loaded(run), _loaded(baseline) if baseline else None, stored)
+    stored = read_summary(Path(summary, SUMMARY_FILE) if Path(summary).is_dir() else Path(summary))
+    found = Comparison(_loaded(run), _loaded(baseline) if baseline else None, stored)
+    dates = [(found.run, stored.created_at), (found.baseline, stored.baseline.created_at or UNDATED)]
+    for side, date in dates:
+        if side and side.record.created_at != date:
+            raise UserError(
+                f"The stored verdict is not about `{side.label}`. Set `summary` to None to judge afresh."
+            )
+    return found
 
 
 def _loaded(run: LoadedRun | Reference, candidate: Run | None = None) -> LoadedRun:

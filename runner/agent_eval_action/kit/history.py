@@ -1,7 +1,6 @@
 """A branch's runs in order of time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from os import fspath
 from pathlib import Path
@@ -13,7 +12,7 @@ from agent_eval_action.comparison.compare import compare
 from agent_eval_action.comparison.verdict import Gate
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs.stored import under_policy
-from agent_eval_action.kit.loading import LoadedRun, Reference, metrics_frame, open_run
+from agent_eval_action.kit.loading import LoadedRun, Reference, Runs, listed_runs, metrics_frame, open_run
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import Policy, load_policy
 from agent_eval_action.model.run_file import RUN_FILE, read_header
@@ -27,8 +26,11 @@ class Point:
     """One run."""
 
     name: str  # its short commit, else its label
-    summary: Summary  # against the complete run before it, which shows where a metric shifted
-    ruling: Summary  # against the last run that passed, so that a breach lasts until it is mended
+    summary: Summary = field(
+        repr=False
+    )  # against the complete run before it, which shows where a metric shifted
+    # Against the last run that passed, so that a breach lasts until it is mended.
+    ruling: Summary = field(repr=False)
 
     @property
     def breaches(self) -> list[str]:
@@ -41,10 +43,13 @@ class Point:
         ]
 
 
-@dataclass
+@dataclass(repr=False)
 class History:
     points: list[Point]  # oldest first
     drift: Summary | None  # the newest run against the oldest complete one
+
+    def __repr__(self) -> str:
+        return f"<History from {self.points[0].name} to {self.points[-1].name}, runs: {len(self.points)}>"
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -55,7 +60,7 @@ class History:
         ).reset_index(drop=True)
 
 
-def load_history(references: Sequence[Reference], *, config: Reference | None = None) -> History:
+def load_history(references: Runs, *, config: Reference | None = None) -> History:
     """Folders are searched for runs at any depth. At most four runs are in memory at a time."""
     policy = load_policy(Path(config) if config else None)
     points = []
@@ -85,10 +90,12 @@ def _judge(run: Run, earlier: Run | None, policy: Policy, accepted: bool = False
     return summarize(verdict.accepted() if accepted else verdict)
 
 
-def _in_order(references: Sequence[Reference]) -> list[Path | LoadedRun]:
+def _in_order(references: Runs) -> list[Path | LoadedRun]:
     """Oldest first, each run once, and no shards. Only a file's first line is read."""
     dated: dict[tuple[datetime, str], Path | LoadedRun] = {}
-    names = [fspath(reference) for reference in references]
+    given = listed_runs(references)
+    dated |= {(run.record.created_at, run.record.id): run for run in given if isinstance(run, LoadedRun)}
+    names = [fspath(reference) for reference in given if not isinstance(reference, LoadedRun)]
     for reference in names:
         for found in sorted(Path(reference).rglob(RUN_FILE)) if Path(reference).is_dir() else [reference]:
             source: Path | LoadedRun = Path(found)

@@ -1,7 +1,7 @@
 """Opens runs for analysis, as tidy DataFrames. Unknown is NaN, never zero."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
@@ -41,7 +41,7 @@ class LoadedRun:
                 *map(as_text, (case.input, case.expected, trial.output)),
                 trial.crashed,
                 "; ".join(f"{failure.name}: {failure.message}" for failure in trial.failures) or None,
-                *(getattr(trial, name) for name in usage),
+                *(None if name == "cost_usd" and trial.cost_note else getattr(trial, name) for name in usage),
             )
             for key, case, trial in self._each_trial()
         ]
@@ -67,6 +67,8 @@ class LoadedRun:
 
         def cell(step: Step, field: str) -> object:
             value = getattr(step, field)
+            if field == "cost_usd" and _is_partly_priced(step):
+                return None
             is_cut = field == "output" or (field == "input" and step.kind != "tool")
             return shortened(value, PREVIEW_CHARACTERS) if self.brief and value and is_cut else value
 
@@ -111,17 +113,33 @@ class LoadedRun:
         Section(made, table(["Experiment", "Cases", "Metrics"], rows, "lrl"))._ipython_display_()
 
 
+Runs = LoadedRun | Reference | Sequence[LoadedRun | Reference]
+
+
+def _is_partly_priced(step: Step) -> bool:
+    priced = step.cost_by_bucket.keys()
+    by_token = bool(priced) and "reported" not in priced
+    return by_token and any(tokens and bucket not in priced for bucket, tokens in step.usage.items())
+
+
 def case_means(experiment: Experiment) -> pd.DataFrame:
     """A row for each case and a column for each metric: the mean over the trials that did not crash."""
     means = ScoreTable(experiment).means
     rows = [means.get(case, {}) for case in experiment.cases]
-    return pd.DataFrame(rows, index=pd.Index(list(experiment.cases), name="case"), dtype=float)
+    frame = pd.DataFrame(rows, index=pd.Index(list(experiment.cases), name="case"), dtype=float)
+    if "cost_usd" in frame:
+        unknown = [
+            any(trial.cost_note and not trial.crashed for trial in case.trials)
+            for case in experiment.cases.values()
+        ]
+        frame["cost_usd"] = frame["cost_usd"].mask(pd.Series(unknown, frame.index))
+    return frame
 
 
 def metrics_frame(summary: Summary) -> pd.DataFrame:
     """One row for each metric of each experiment."""
     numeric = ["value", "baseline", "paired_value", "delta", "relative", "p_value"]
-    fields = [*numeric, "scored", "paired", "verdict", "gated", "blocks"]
+    fields = [*numeric, "scored", "paired", "verdict", "gated", "blocks", "partial"]
     rows = [
         (experiment.name, name, *(getattr(metric, f) for f in fields), *(metric.interval or (None, None)))
         for experiment in summary.experiments
@@ -156,16 +174,23 @@ def _label(reference: Reference) -> str:
     return path.parent.name if path.name == RUN_FILE else path.name.removesuffix(".jsonl")
 
 
-def load_runs(references: Sequence[Reference], *, brief: bool = False) -> list[LoadedRun]:
-    """Several runs, each with a label of its own."""
-    if not references:
+def listed_runs(runs: Runs) -> list[LoadedRun | Reference]:
+    """One run stands for a list of one."""
+    if not (found := [runs] if isinstance(runs, LoadedRun | str | PathLike) else list(runs)):
         raise UserError("`runs` is empty. List at least one output folder or run file.")
+    return list(found)
+
+
+def load_runs(references: Runs, *, brief: bool = False) -> list[LoadedRun]:
+    """One run or several, each with a label of its own. A run that is loaded already is not read again."""
     runs: list[LoadedRun] = []
-    for reference in references:
-        run = open_run(reference, runs[0].record if runs else None)
-        runs.append(LoadedRun(run.label, run.record if brief else run.record.map_trials(Trial.loaded), brief))
+    for run in listed_runs(references):
+        if not isinstance(run, LoadedRun):
+            run = open_run(run, runs[0].record if runs else None)
+            run = LoadedRun(run.label, run.record if brief else run.record.map_trials(Trial.loaded), brief)
+        runs.append(run)
     labels = [run.label for run in runs]
-    for number, run in enumerate(runs, start=1):
-        if labels.count(run.label) > 1:
-            run.label = f"{run.label} ({number})"
-    return runs
+    return [
+        replace(run, label=f"{run.label} ({number})") if labels.count(run.label) > 1 else run
+        for number, run in enumerate(runs, start=1)
+    ]

@@ -150,6 +150,9 @@ class Case(Record):
         expect = self.metadata.get("expect") if self.text_faithful else None
         return self.expect_digest or (digest(expect) if expect else None)
 
+    def __repr__(self) -> str:
+        return f"<Case {self.id!r}, trials: {len(self.trials)}>"
+
     @property
     def all_trials(self) -> list[Trial]:
         return [*self.trials, *self.candidate_reruns, *self.base_reruns]
@@ -205,6 +208,9 @@ class Experiment(Record):
     run_scores: list[Score] = []
     failures: list[Failure] = []  # of run evaluators
     accepted: AcceptedScores | None = None  # None where this run is itself the last accepted one
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.name!r}, cases: {len(self.cases)}>"
 
     def map_cases(self, change: Callable[[Case], Case]) -> "Experiment":
         return replace(self, cases={key: change(case) for key, case in self.cases.items()})
@@ -267,6 +273,9 @@ class Run(Record):
     pooled: int = 1  # how many runs' trials this holds
     scripts: dict[str, Script] = {}  # by path
     experiments: dict[str, Experiment] = {}  # by name
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r}: {list(self.experiments.values())}>"
 
     @property
     def complete(self) -> bool:

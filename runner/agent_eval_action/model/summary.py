@@ -190,6 +190,9 @@ class ExperimentSummary(Struct):
     def heading(self) -> Heading:
         return self.status if self.settled or self.status != "passed" else "not settled"
 
+    def __repr__(self) -> str:
+        return f"<ExperimentSummary {self.name!r}: {self.heading}, cases: {self.cases}>"
+
 
 class BaselineInfo(Struct):
     """The fields of `Baseline` that a reader needs."""
@@ -226,6 +229,9 @@ class Summary(Struct):
     settle_command: str = ""  # would settle the doubts
     spent: Spent = field(default_factory=Spent)
     notes: list[str] = []  # about the whole run, such as a report that failed
+
+    def __repr__(self) -> str:
+        return f"<Summary {self.heading}: {self.experiments}>"
 
     @property
     def heading(self) -> Heading:
