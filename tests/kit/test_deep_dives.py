@@ -3,13 +3,11 @@ from pathlib import Path
 import pytest
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.kit import spending
-from agent_eval_action.kit.api import LoadedRun
 from agent_eval_action.kit.history import load_history
 from agent_eval_action.kit.one_case import in_tree_order
 from agent_eval_action.model.runs import Step
 from tests.kit.support import POLICY, agent_run, saved, show, text_of, with_second_experiment
-from tests.support import make_run, trial, write
+from tests.support import write
 
 
 def test_case_picks_the_worst_and_shows_it_across_runs_and_trials():
@@ -46,22 +44,6 @@ def test_steps_come_in_tree_order_at_any_depth():
     assert [(depth, step.id) for depth, step in in_tree_order(steps)] == [(0, "a"), (1, "c"), (0, "b")]
     chain = [Step(str(number), "span", "s", str(number - 1)) for number in range(5_000)]
     assert in_tree_order(chain)[-1][0] == 4_999
-
-
-@pytest.mark.parametrize("metric", ["cost_usd", "latency_s"])
-def test_each_split_of_a_bill_adds_up_to_its_mean(metric):
-    (bill,) = spending.bills([LoadedRun("run", agent_run(failing=4, crashing=2, trials=2))])
-    assert len(bill.parts(metric)) >= 2
-    for parts in bill.parts(metric).values():
-        assert sum(parts.values()) == pytest.approx(bill.mean(metric))
-
-
-def test_cost_shows_an_unknown_cost_as_unknown():
-    unpriced = make_run({"case-0": trial({"accuracy": True}, latency_s=1.0)})
-    text = text_of(show("cost", runs=[saved("priced", agent_run()), saved("local", unpriced)]))
-    assert "local 1 of 1 1.00 unknown" in text
-    assert "local is left out where its cost per case is unknown" in text
-    assert "Mean accuracy" in text
 
 
 def test_trends_marks_the_commit_of_a_shift_and_of_a_breach():

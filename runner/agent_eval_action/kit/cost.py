@@ -1,20 +1,33 @@
 """The sections of the cost notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from agent_eval_action.comparison.explanation.tallies import total_cost
+from agent_eval_action.errors import UserError
 from agent_eval_action.kit import charts, plots
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.charts import Chart, chart
-from agent_eval_action.kit.loading import LoadedRun, Reference, case_means
-from agent_eval_action.kit.markup import Content, Section, bullets, left_out, note, paragraph, table, tag
-from agent_eval_action.kit.spending import RunCost
+from agent_eval_action.kit.loading import Reference, Runs, case_means
+from agent_eval_action.kit.markup import (
+    Content,
+    Section,
+    bullets,
+    left_out,
+    note,
+    paragraph,
+    quiet,
+    table,
+    tag,
+)
+from agent_eval_action.kit.run_names import names_by_difference
+from agent_eval_action.kit.spending import RunCost, cost_gap, priced_alike
 from agent_eval_action.model.runs import USAGE_METRICS, as_text
 from agent_eval_action.reports import numbers
 from agent_eval_action.reports.tables import LABELS
-from agent_eval_action.text import shortened
+from agent_eval_action.text import count, shortened
 
 TITLES = {"cost_usd": "Where the money goes", "latency_s": "Where the time goes"}
-SPEND_COLUMNS = ("p95 latency", "Total cost", "Judges per case")
+SPEND_COLUMNS = ("p95 latency", "Cost of all cases", "Judges per case")
 
 
 def overview(bills: Sequence[RunCost]) -> Section:
@@ -22,41 +35,49 @@ def overview(bills: Sequence[RunCost]) -> Section:
     score = bills[0].score if bills else None
     rows = [
         (
-            bill.label,
-            shortened(", ".join(bill.models), 80),
+            bill.label if bill.source in bill.label else bill.label + tag("div", quiet(bill.source)),
+            "" if (models := ", ".join(bill.models)) in bill.label else shortened(models, 80),
             f"{bill.summary.scored:,} of {bill.summary.cases:,}",
             numbers.number(bill.mean(score)) if score else "",
             *(numbers.value(name, bill.mean(name)) for name in USAGE_METRICS),
             numbers.seconds(latency.p95 if (latency := bill.summary.metrics.get("latency_s")) else None),
-            numbers.money(bill.summary.total_cost_usd),
+            numbers.money(None if cost_gap(bill.whole) else total_cost(bill.whole)),
             numbers.money(bill.summary.judge_cost_usd) if bill.summary.judge_cost_usd is not None else "",
         )
         for bill in bills
     ]
     header = ["Run", "Models", "Cases scored", score or "", *LABELS.values(), *SPEND_COLUMNS]
-    caveats = [
-        f"`{bill.label}`: {cost.note}"
-        for bill in bills
-        if (cost := bill.summary.metrics.get("cost_usd")) and cost.note
-    ]
     return Section(
         tag("h1", "Cost and time"),
         table(header, rows, "ll" + "r" * 8) or paragraph("These runs hold no experiment."),
-        bullets(caveats, "quiet"),
+        bullets(_caveats(bills), "quiet"),
     )
+
+
+def _caveats(bills: Sequence[RunCost]) -> Iterator[str]:
+    if not all(bill.comparable for bill in bills):
+        yield "No case is in every run, so each is shown on its own cases. The figures cannot be compared."
+    for bill in bills:
+        if (shared := len(bill.experiment.cases)) < len(bill.whole.cases):
+            cases = count(len(bill.whole.cases), "case")
+            yield f"`{bill.label}` has {cases}. Its means are over the {shared:,} that every run has."
+        if bill.cost_gap:
+            yield f"The cost of `{bill.label}` is unknown ({bill.cost_gap})."
+        if any(trial.crashed for case in bill.experiment.cases.values() for trial in case.trials):
+            yield f"In `{bill.label}`, a crash counts as the worst score, and its cost and time are left out."
 
 
 def trade_offs(bills: Sequence[RunCost]) -> Section:
     """Quality against cost and against latency, a point for each run."""
     score = bills[0].score if bills else None
-    rated = [bill for bill in bills if bill.mean(score) is not None]
+    rated = [bill for bill in bills if bill.comparable and bill.mean(score) is not None]
     shown = [name for name in TITLES if any(bill.mean(name) is not None for bill in rated)]
     if not (score and shown and len(rated) > 1):
         return Section()
     with chart(f"{score} against cost and latency", 3.1, len(shown), 2) as (figure, axes):
         for one, metric in zip(axes, shown, strict=True):
-            for number, bill in enumerate(rated):
-                if (spent := bill.mean(metric)) is not None:
+            for number, bill in enumerate(bills):
+                if any(bill is one for one in rated) and (spent := bill.mean(metric)) is not None:
                     marker = charts.MARKERS[number % len(charts.MARKERS)]
                     point = spent, bill.mean(score) or 0
                     figure.legend_entries[bill.label] = one.scatter(
@@ -75,14 +96,16 @@ def trade_offs(bills: Sequence[RunCost]) -> Section:
     return Section(figure, bullets(missing, "quiet"), title="Quality against cost and latency")
 
 
-def breakdown(bills: Sequence[RunCost], metric: str) -> Section:
+def breakdown(bills: Sequence[RunCost], metric: str = "cost_usd") -> Section:
     """The mean `cost_usd` or `latency_s` of a case by step, model and token kind."""
+    if metric not in TITLES:
+        raise UserError(f"`{metric}` cannot be split. Use one of: {', '.join(TITLES)}.")
     parts = {number: found for number, bill in enumerate(bills) if (found := bill.parts(metric))}
     if not parts:
-        return Section(paragraph("Nothing was recorded to split."), title=TITLES[metric])
+        return Section(paragraph("No run has a whole figure to split."), title=TITLES[metric])
     shown = dict(list(parts.items())[: len(charts.SERIES)])
     figure = _bars(metric, shown, [bill.label for bill in bills])
-    return Section(figure, left_out(len(parts), len(shown), "run"), title=TITLES[metric])
+    return Section(figure, left_out(len(bills), len(shown), "run"), title=TITLES[metric])
 
 
 def _bars(metric: str, parts: dict[int, dict[str, dict[str, float]]], labels: list[str]) -> Chart:
@@ -113,37 +136,42 @@ def _size(parts: dict[str, float], name: str, shown: list[str]) -> float:
     return parts.get(name, 0)
 
 
-def change(
-    runs: Sequence[LoadedRun], experiment: str | None = None, *, config: Reference | None = None
-) -> Section:
+def change(runs: Runs, experiment: str | None = None, *, config: Reference | None = None) -> Section:
     """The difference between the first two runs, on the cases that they share."""
+    runs = priced_alike(runs, config)
     if len(runs) < 2 or not runs[1].record.complete:
         return Section()
-    blocks: list[Content] = []
-    for one in compare(runs[0], runs[1], config=config).summary.experiments:
-        for metric, parts in (("cost_usd", one.explanation.cost), ("latency_s", one.explanation.latency)):
-            if parts and experiment in (None, one.name):
+    result, blocks = compare(runs[0], runs[1], config=config), list[Content]()
+    for one in result.summary.experiments:
+        own = runs[0].record.experiments.get(one.name)
+        before = runs[1].record.counterpart(own, runs[0].record) if own else None
+        if not (own and before) or experiment not in (None, one.name):
+            continue
+        cost = None if cost_gap(own) or cost_gap(before) else one.explanation.cost
+        for metric, parts in (("cost_usd", cost), ("latency_s", one.explanation.latency)):
+            if parts:
                 verdict = one.metrics[metric].verdict.replace("_", " ")
                 heading = f"{LABELS[metric]} in {one.name}: {numbers.delta(metric, parts.total)}, {verdict}"
                 blocks += [tag("h3", heading), plots.attribution(metric, parts)]
-    return Section(*blocks, title=f"From {runs[1].label} to {runs[0].label}")
+    after, earlier, *_ = names_by_difference(runs)
+    return Section(*blocks, title=f"From {earlier} to {after}")
 
 
 def outliers(bills: Sequence[RunCost], limit: int = 10) -> Section:
     """The first run's dearest and slowest cases."""
     blocks: list[Content] = []
     for bill in bills[:1]:
-        means = case_means(bill.experiment)
+        means = case_means(bill.whole)
         shown = [name for name in (bill.score, *USAGE_METRICS) if name and name in means]
         for metric, title in (("cost_usd", "Dearest"), ("latency_s", "Slowest")):
-            if metric not in means:
+            if metric not in means or (metric == "cost_usd" and cost_gap(bill.whole)):
                 continue
             top = means.nlargest(limit, metric)
             rows = [
                 (
                     shortened(case, 80),
                     *(numbers.value(name, top[name][case]) for name in shown),
-                    shortened(as_text(bill.experiment.cases[case].input), 70),
+                    shortened(as_text(bill.whole.cases[case].input), 70),
                 )
                 for case in top.index
             ]

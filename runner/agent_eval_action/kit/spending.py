@@ -1,33 +1,59 @@
 """What each run spent, and on what."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isclose
+from pathlib import Path
+
+import msgspec
 
 from agent_eval_action.comparison.explanation.attribution import NO_MODEL, NOT_ITEMISED, OUTSIDE, Ledger
+from agent_eval_action.comparison.pairing import Pair, mean
 from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.jobs.setup import withheld
 from agent_eval_action.kit.api import compare
-from agent_eval_action.kit.loading import LoadedRun, Reference
-from agent_eval_action.model.runs import Experiment
+from agent_eval_action.kit.loading import LoadedRun, Reference, Runs, load_runs
+from agent_eval_action.kit.run_names import names_by_difference
+from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.runs import Experiment, Run, Trial
 from agent_eval_action.model.summary import ExperimentSummary
+from agent_eval_action.scoring.pricing import prices_for
 
 
-@dataclass
+@dataclass(repr=False)
 class RunCost:
     """The cost, time and quality of one experiment of one run."""
 
-    label: str
-    experiment: Experiment
-    summary: ExperimentSummary
+    label: str  # what tells it from the others
+    source: str  # its folder's name
+    whole: Experiment
+    experiment: Experiment  # cut to the cases that the runs share
+    summary: ExperimentSummary  # of those cases
+    comparable: bool  # False where the runs share no case, and each keeps its own
     score: str | None  # the measure of quality, the same for every run
+
+    def __repr__(self) -> str:
+        return f"<RunCost {self.label!r}, cases: {len(self.experiment.cases)}>"
 
     @property
     def models(self) -> list[str]:
         trials = (trial for case in self.experiment.cases.values() for trial in case.trials)
         return sorted({step.model for trial in trials for step in trial.steps if step.model})
 
+    @cached_property
+    def cost_gap(self) -> str | None:
+        return cost_gap(self.experiment)
+
     def mean(self, metric: str | None) -> float | None:
-        return self.summary.metrics[metric].value if metric in self.summary.metrics else None
+        """A cost that is known only in part is unknown, and a crash counts as the worst score."""
+        found = self.summary.metrics.get(metric or "")
+        if not (metric and found) or (metric == "cost_usd" and self.cost_gap):
+            return None
+        if found.kind == "score":
+            counted = Pair(self.experiment, None).counting_crashes(metric, found.better or "higher")
+            return mean(list(counted.values()))
+        return None if found.note else found.value
 
     def parts(self, metric: str) -> dict[str, dict[str, float]]:
         """The mean `cost_usd` or `latency_s` of a case, split in several ways. Each adds up to the mean."""
@@ -49,27 +75,79 @@ class RunCost:
         return {title: parts for title, (parts, _) in splits.items()}
 
 
+def cost_gap(experiment: Experiment) -> str | None:
+    """Why the experiment's cost is not wholly known, if it is not."""
+    trials = [trial for case in experiment.cases.values() for trial in case.trials if not trial.crashed]
+    if note := next((trial.cost_note for trial in trials if trial.cost_note), None):
+        return note
+
+    def lacks_cost(trial: Trial) -> bool:
+        """One with steps and no tokens called no model."""
+        return trial.cost_usd is None and bool(trial.tokens or not trial.steps)
+
+    lacking = sum(map(lacks_cost, trials))
+    return f"no cost was recorded for {lacking:,} of {len(trials):,} trials" if lacking else None
+
+
+def priced_alike(runs: Runs, config: Reference | None = None) -> list[LoadedRun]:
+    """The runs at one set of prices: the policy's, then those stored with the runs, then the list's."""
+    loaded, policy = load_runs(runs, brief=True), load_policy(Path(config) if config else None)
+    rates = {model: rate for run in reversed(loaded) for model, rate in run.record.prices.items()}
+    rates |= policy.prices
+    prices = prices_for(msgspec.structs.replace(loaded[0].record, prices=rates), policy)
+    records = [run.record.map_trials(prices.repriced) for run in loaded]
+    return [
+        replace(run, record=withheld(msgspec.structs.replace(record, prices=rates), policy))
+        for run, record in zip(loaded, records, strict=True)
+    ]
+
+
 def bills(
-    runs: Sequence[LoadedRun],
+    runs: Runs,
     score: str | None = None,
     experiment: str | None = None,
     *,
     config: Reference | None = None,
 ) -> list[RunCost]:
-    """The cost of each experiment of each run, or of the named one."""
+    """The cost of each experiment of each run, or of the named one, on the cases that the runs share."""
+    loaded = priced_alike(runs, config)
+    records = [run.record for run in loaded]
     found = []
-    for result in (compare(run, config=config) for run in runs):
-        run = result.run
-        wanted = run.experiment(experiment).name if experiment else None
+    for run, name in zip(loaded, names_by_difference(loaded), strict=True):
+        wanted = _named(experiment, run, loaded[0]).name if experiment else None
+        shared = {key: _shared(own, run.record, records) for key, own in run.record.experiments.items()}
+        cut = {key: shared[key] or own for key, own in run.record.experiments.items()}
+        result = compare(
+            replace(run, record=msgspec.structs.replace(run.record, experiments=cut)), config=config
+        )
         for summary in result.summary.experiments:
-            if summary.name in run.record.experiments and wanted in (None, summary.name):
-                alone = wanted or len(run.record.experiments) == 1
-                named = summary.name if len(runs) == 1 else f"{run.label}: {summary.name}"
-                label = run.label if alone else named
-                found.append(RunCost(label, run.record.experiments[summary.name], summary, score))
+            if (key := summary.name) in cut and wanted in (None, key):
+                label = name if wanted or len(cut) == 1 else key if len(loaded) == 1 else f"{name}: {key}"
+                whole = run.record.experiments[key]
+                found.append(RunCost(label, run.label, whole, cut[key], summary, bool(shared[key]), score))
     scores = [name for bill in found for name, m in bill.summary.metrics.items() if m.kind != "usage"]
     if score and score not in scores:
         raise UserError(f"No run has a numeric score `{score}`. {suggest(score, set(scores))}")
     for bill in found:
         bill.score = score or next(iter(scores), None)
     return found
+
+
+def _named(name: str, run: LoadedRun, first: LoadedRun) -> Experiment:
+    """The first run's experiment may go by another name in this one."""
+    return run.record.counterpart(first.experiment(name), first.record) or run.experiment(name)
+
+
+def _shared(own: Experiment, its_run: Run, runs: Sequence[Run]) -> Experiment | None:
+    """The experiment with only the cases that every run made, unedited. None if there are none."""
+    twins = [twin for run in runs if (twin := run.counterpart(own, its_run))]
+
+    def is_shared(key: str) -> bool:
+        cases = [twin.cases[key] for twin in twins if key in twin.cases and twin.cases[key].trials]
+        return len(cases) == len(twins) and len({case.digest for case in cases if case.digest}) <= 1
+
+    cases = {key: case for key, case in own.cases.items() if is_shared(key)}
+    if len(cases) == len(own.cases):
+        return own
+    # A score of the whole run says nothing of a part.
+    return msgspec.structs.replace(own, cases=cases, run_scores=[]) if cases else None
