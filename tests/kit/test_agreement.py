@@ -14,7 +14,7 @@ from agent_eval_action.kit.api import LoadedRun
 from agent_eval_action.kit.concordance import concordance, describe, disagreeing
 from agent_eval_action.kit.ratings import load_ratings
 from tests.fakes.langfuse import FakeLangfuse
-from tests.kit.support import agent_run, saved, show, text_of
+from tests.kit.support import agent_run, saved, show, text_of, with_second_experiment
 from tests.support import agent_eval, make_run, trial, write
 
 
@@ -117,6 +117,72 @@ def test_labels_are_read_as_people_write_them(name, content):
 def test_labels_that_cannot_be_read_name_the_cause(content, message):
     with pytest.raises(UserError, match=message):
         load_ratings([rated(judge=[1])], "judge", "human", labels=write("labels.csv", content))
+
+
+def page(run, **parameters):
+    return text_of(show("agreement", runs=saved("run", run.record), **parameters))
+
+
+@pytest.mark.parametrize("words", [("fail", "pass"), ("0", "1")])
+def test_pass_or_fail_goes_by_majority_and_a_tie_gives_no_label(words):
+    truth = [number % 2 for number in range(40)]
+    votes = [
+        (n, vote) for n, good in enumerate(truth) for vote in (good, good, 1 - good if n % 4 < 2 else good)
+    ]
+    rows = [f"00{n},{words[vote]},rater {vote}" for n, vote in [*votes, (0, 1)]]
+    labels, run = write("labels.csv", "\n".join(["id,human,rater", *rows])), rated(judge=truth)
+    found = concordance(load_ratings(run, labels=labels))
+    assert (found.pairs, found.kappa) == (39, 1)
+    assert "Raters tied on 1 answer, left out: 000" in page(run, labels=labels)
+
+
+GRADES = [1, 2, 3, 4, 5] * 8
+
+
+@pytest.mark.parametrize(
+    ("other", "said", "errors"),
+    [
+        ([grade > 3 for grade in GRADES], "judge runs from 1 to 5, and human is pass or fail", False),
+        ([grade * 2 for grade in GRADES], "Strong agreement on the order The scales differ", False),
+        ([(grade - 1) / 4 for grade in GRADES], "They differ on 0 of 40 answers", False),
+        ([grade - 1 for grade in GRADES], "Similar order, different values The scales may differ", True),
+    ],
+)
+def test_scales_that_differ_are_named_and_not_called_chance(other, said, errors):
+    text = page(rated(judge=GRADES, human=other), first="judge", second="human")
+    assert said in text
+    assert "No better than chance" not in text
+    assert ("RMSE" in text) == errors
+
+
+def test_categories_with_none_in_common_are_not_graded():
+    run = rated(judge=["correct", "wrong"] * 20, human=["good", "bad"] * 20)
+    text = page(run, first="judge", second="human")
+    assert "The scales differ" in text
+    assert "kappa" not in text
+
+
+def test_every_disagreement_is_listed():
+    text = page(rated(judge=[1, 0] * 60, human=[0, 1] * 60), first="judge", second="human")
+    assert {f"00{number}" for number in range(120)} <= set(text.split())
+
+
+def test_labels_with_notes_and_spreadsheet_guards_need_no_setting():
+    ids = ["=1+1", "-7", "'quoted", " @x", "plain"]
+    run = LoadedRun("run", make_run({key: [trial({"judge": True}), trial({"judge": False})] for key in ids}))
+    rows = (
+        "'=1+1,0,pass,\n'-7,1,fail,\n'quoted,0,pass,\n' @x,1,pass,\"'- rude, twice\"\nplain,0,,no label yet"
+    )
+    labels = write("labels.csv", f"id,trial,label,note\n{rows}")
+    ratings = load_ratings(run, labels=labels)
+    assert (list(ratings.matched["case"]), ratings.strangers) == (ids[:4], [])
+    assert "Note - rude, twice" in page(run, labels=labels)
+
+
+def test_labels_of_another_experiment_are_left_out():
+    run = LoadedRun("run", with_second_experiment(agent_run(2)))
+    labels = write("labels.csv", "experiment,id,label\nsupport,case-0,fail\nbilling,case-0,pass")
+    assert list(load_ratings(run, labels=labels, experiment="billing").matched["second"]) == [1]
 
 
 def test_one_name_in_two_runs_compares_the_runs_and_categories_have_no_correlation():

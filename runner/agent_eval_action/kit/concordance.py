@@ -1,15 +1,21 @@
 """How well two ratings of the same answers agree. A figure that is not defined is None."""
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, field
 from math import sqrt
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from agent_eval_action.errors import UserError
 from agent_eval_action.kit.ratings import Ratings
 
 MAX_LEVELS = 12  # a numeric scale with more values than this is taken for continuous
+SCALE_TOPS = (1, 5, 10, 100)  # where the usual scales end
+# A judge that stops at 5 of 7 is on the same scale. One that stops at 5 where people give 9 is not.
+SCALE_RATIO = 1.75
+APART = 0.25  # on different scales, the share of the range beyond which two ratings disagree
 Z_95 = 1.959964
 
 
@@ -24,22 +30,31 @@ class Concordance:
     exact: float | None = None
     kappa: float | None = None
     kappa_interval: tuple[float, float] | None = None  # 95%
-    confusion: pd.DataFrame | None = None  # rows are the first rating, columns the second
+    # Rows are the first rating, columns the second.
+    confusion: pd.DataFrame | None = field(default=None, repr=False)
+    scales_differ: bool = False  # then only the order of the answers can be compared
 
 
 def concordance(ratings: Ratings) -> Concordance:
+    if len(ratings.names) == 1:
+        raise UserError("Agreement needs two scores. Give `second` or `labels`.")
     first, second = ratings.matched["first"], ratings.matched["second"]
     found = Concordance(len(first))
     if not found.pairs:
         return found
+    found.scales_differ = scales_differ(ratings)
     if ratings.numeric:
-        errors = first - second
         found.pearson = _correlation(first, second)
         found.spearman = _correlation(first.rank(), second.rank())
+    if ratings.numeric and not ranges_differ(ratings):
+        errors = first - second
         found.rmse, found.mae, found.bias = sqrt((errors**2).mean()), errors.abs().mean(), errors.mean()
     levels = sorted({*first, *second})
+    if found.scales_differ:
+        if max(first.nunique(), second.nunique()) <= MAX_LEVELS:
+            found.confusion = pd.crosstab(first, second)
     # Means and probabilities seldom meet exactly, however few they are. Quarter steps are a scale.
-    if not ratings.numeric or (
+    elif not ratings.numeric or (
         len(levels) <= MAX_LEVELS and all((level * 20).is_integer() for level in levels)
     ):
         found.exact = float((first == second).mean())
@@ -47,6 +62,23 @@ def concordance(ratings: Ratings) -> Concordance:
             found.confusion = pd.crosstab(first, second).reindex(index=levels, columns=levels, fill_value=0)
             found.kappa, found.kappa_interval = _kappa(found.confusion)
     return found
+
+
+def scales_differ(ratings: Ratings) -> bool:
+    """Two ranges, pass or fail against grades, or two sets of categories with none in common."""
+    first, second = (set(ratings.table[column].dropna()) for column in ("first", "second"))
+    if not ratings.numeric:
+        return min(len(first), len(second)) > 1 and first.isdisjoint(second)
+    one_is_graded = {0, 1} in (first, second) and not first | second <= {0, 1}
+    return one_is_graded or ranges_differ(ratings)
+
+
+def ranges_differ(ratings: Ratings) -> bool:
+    """Such as 0 to 1 against 1 to 5. No file states its scale, so the highest values stand for it."""
+    if not ratings.numeric:
+        return False
+    low, high = sorted(ratings.table[column].abs().max() for column in ("first", "second"))
+    return bool(high >= SCALE_RATIO * low) and bisect_left(SCALE_TOPS, low) < bisect_left(SCALE_TOPS, high)
 
 
 def _correlation(first: "pd.Series[Any]", second: "pd.Series[Any]") -> float | None:
@@ -83,8 +115,18 @@ def describe(ratings: Ratings) -> pd.DataFrame:
 
 def disagreeing(ratings: Ratings) -> pd.DataFrame:
     """The matched answers whose ratings differ, the widest gap first."""
-    differing = ratings.matched[ratings.matched["first"] != ratings.matched["second"]]
+    matched = ratings.matched
     if not ratings.numeric:
-        return differing
-    gaps = (differing["first"] - differing["second"]).abs()
-    return differing.loc[gaps.sort_values(ascending=False, kind="stable").index]
+        return matched[matched["first"] != matched["second"]]
+    first, second, allowed = matched["first"], matched["second"], 0.0
+    if ranges_differ(ratings):
+        first, second, allowed = _in_range(ratings, "first"), _in_range(ratings, "second"), APART
+    gaps = (first - second).abs()
+    return matched.loc[gaps[gaps > allowed].sort_values(ascending=False, kind="stable").index]
+
+
+def _in_range(ratings: Ratings, column: str) -> "pd.Series[float]":
+    """The matched answers' ratings, from 0 for the score's lowest to 1 for its highest."""
+    low, high = ratings.table[column].min(), ratings.table[column].max()
+    placed: pd.Series[float] = (ratings.matched[column] - low) / (high - low or 1)
+    return placed

@@ -1,23 +1,27 @@
 """Scores from runs and labels from a file, joined by the answer that they rate."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
 
 from agent_eval_action.datasets.rows import placed_rows
+from agent_eval_action.datasets.writing import FORMULA_STARTS
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.kit.loading import LoadedRun, Reference
+from agent_eval_action.kit.loading import Reference, Runs, load_runs
 from agent_eval_action.model.runs import Experiment, as_text
 from agent_eval_action.text import snake_case
 
 Answer = tuple[str, int]  # case and trial
 RatingsByAnswer = dict[Answer, list[float | str]]  # several raters may rate one answer
 ID_COLUMNS = ("id", "case", "case_id")
+NOTE_COLUMNS = ("note", "notes", "comment", "comments", "reason")
+RATER_COLUMNS = ("rater", "annotator", "labeller", "labeler")
 TRUTHS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 BLANKS = ("", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null")
 # A decimal comma, unless it could as well part thousands.
@@ -27,10 +31,13 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|0,\d+|\d+,(\d{1,2}|\d{4,}))(e[-+]?\
 @dataclass
 class Ratings:
     names: list[str]  # of the one or two scores
-    # A row for each answer with either score: first, second, case, trial, input, output, reason.
-    table: pd.DataFrame
+    # A row for each answer with either score: first, second, case, trial, input, output, reason, note.
+    table: pd.DataFrame = field(repr=False)
     numeric: bool
-    strangers: list[str]  # ids in the labels file that no run has, such as a row of totals
+    strangers: list[str] = field(
+        repr=False
+    )  # ids in the labels file that no run has, such as a row of totals
+    ties: list[str] = field(default_factory=list, repr=False)  # a case for each answer whose raters tied
 
     @property
     def sides(self) -> dict[str, str]:
@@ -43,7 +50,7 @@ class Ratings:
 
 
 def load_ratings(
-    runs: Sequence[LoadedRun],
+    runs: Runs,
     first: str | None = None,
     second: str | None = None,
     *,
@@ -51,15 +58,17 @@ def load_ratings(
     experiment: str | None = None,
 ) -> Ratings:
     """`first` comes from the first source that has that name, `second` from the last. The file is last."""
+    runs = load_runs(runs, brief=True)
     own = runs[0].experiment(experiment)
     experiments = {run.label: run.record.counterpart(own, runs[0].record) or run.experiment() for run in runs}
     sources = {label: _scores_in(one) for label, one in experiments.items()}
+    notes: dict[Answer, list[str]] = {}
     if labels:
-        sources[Path(labels).name] = columns = read_labels(Path(labels), [first or "", second or ""])
-        if not second and len(columns) != 1:
-            known = ", ".join(columns) or "it has none"
-            raise UserError(f"Set `second` to the column of {Path(labels).name} to use: {known}.")
-        second = second or next(iter(columns))
+        cases = {key for one in experiments.values() for key in one.cases}
+        others = runs[0].record.experiments.keys() - {own.name}
+        columns, notes = read_labels(Path(labels), [first or "", second or ""], cases, others)
+        sources[Path(labels).name] = columns
+        second = second or _label_column(Path(labels).name, columns)
     first = first or next((name for scores in sources.values() for name in scores), None)
     if first is None:
         raise UserError(f"The run `{runs[0].label}` has no numeric, boolean or categorical score to look at.")
@@ -74,12 +83,22 @@ def load_ratings(
             )
     rated = dict.fromkeys(answer for given in sides.values() for answer in given)
     answers = [answer for answer in rated if answer in texts]
-    rows = [(*answer, *texts[answer]) for answer in answers]
-    table = pd.DataFrame(rows, columns=["case", "trial", "input", "output", "reason"])
+    rows = [(*answer, *texts[answer], "\n".join(notes.get(answer, []))) for answer in answers]
+    table = pd.DataFrame(rows, columns=["case", "trial", "input", "output", "reason", "note"])
+    ties = []
     for column, given in zip(("first", "second"), sides.values(), strict=False):
-        values = [_consensus(given[answer], numeric) if answer in given else None for answer in answers]
-        table[column] = pd.Series(values, dtype=float if numeric else object)
-    return Ratings(list(sides), table, numeric, [answer[0] for answer in rated if answer not in texts])
+        agreed = _consensus(given, numeric)
+        ties += [answer[0] for answer in answers if answer in given and answer not in agreed]
+        table[column] = pd.Series([*map(agreed.get, answers)], dtype=float if numeric else object)
+    return Ratings(list(sides), table, numeric, [answer[0] for answer in rated if answer not in texts], ties)
+
+
+def _label_column(file: str, columns: dict[str, RatingsByAnswer]) -> str:
+    if not columns:
+        raise UserError(f"{file} has no labels. Add a column of them, such as `label` with pass or fail.")
+    if len(columns) > 1 and "label" not in columns:
+        raise UserError(f"Set `second` to the column of {file} to use: {', '.join(columns)}.")
+    return "label" if "label" in columns else next(iter(columns))
 
 
 def _scores_in(experiment: Experiment) -> dict[str, RatingsByAnswer]:
@@ -106,21 +125,44 @@ def _choose(
     return {f"{first} ({here})": one, f"{second} ({there})": other}
 
 
-def read_labels(path: Path, expected: Sequence[str] = ()) -> dict[str, RatingsByAnswer]:
-    """Each column's labels. Without a `trial` column, they rate the first trial of their case."""
+def read_labels(
+    path: Path,
+    expected: Sequence[str] = (),
+    cases: Collection[str] = (),
+    other_experiments: Collection[str] = (),
+) -> tuple[dict[str, RatingsByAnswer], dict[Answer, list[str]]]:
+    """Each column's labels, and the raters' notes. Without a `trial` column, a row rates the first trial.
+
+    An `expected` column holds labels, whatever its name. Rows about `other_experiments` are left out.
+    """
     columns: dict[str, RatingsByAnswer] = defaultdict(lambda: defaultdict(list))
-    for place, row in placed_rows(path, [*ID_COLUMNS, *map(snake_case, filter(None, expected))]):
+    notes: dict[Answer, list[str]] = defaultdict(list)
+    named = [*map(snake_case, filter(None, expected))]
+    ids = {unicodedata.normalize("NFC", key).strip(): key for key in cases} | {key: key for key in cases}
+    for place, row in placed_rows(path, [*ID_COLUMNS, "trial", "label", *named]):
         cells = {snake_case(name): as_text(value).strip() for name, value in row.items()}
         case = next(filter(None, [cells.pop(name, "") for name in ID_COLUMNS]), None)
         trial = cells.pop("trial", "") or "0"
         if case is None:
             raise UserError(f"{path}, {place}: no case id. Give each row one, in a column named `id`.")
-        if not trial.isdecimal():
+        if not (number := re.fullmatch(r"(\d{1,9})([.,]0+)?", trial)):
             raise UserError(f"{path}, {place}: the trial is {trial!r}. Use a whole number, from 0.")
+        if (experiment := cells.pop("experiment", "")) and _unguarded(experiment) in other_experiments:
+            continue
+        answer = ids.get(case) or ids.get(case.removeprefix("'").strip(), case), int(number[1])
         for name, text in cells.items():
-            if text.casefold() not in BLANKS:
-                columns[name][case, int(trial)].append(_rating(text))
-    return columns
+            if (text := _unguarded(text)).casefold() in BLANKS:
+                continue
+            if name in named or name not in (*NOTE_COLUMNS, *RATER_COLUMNS):
+                columns[name][answer].append(_rating(text))
+            elif name in NOTE_COLUMNS:
+                notes[answer].append(text)
+    return columns, notes
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running the cell as a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
 
 
 def _rating(value: float | str) -> float | str:
@@ -158,9 +200,19 @@ def _are_numbers(sides: dict[str, RatingsByAnswer]) -> bool:
     return word is None and (number is not None or len(sides) > 1)
 
 
-def _consensus(values: list[float | str], numeric: bool) -> float | str | None:
-    """The raters' mean, or their most common category. A tie gives no label."""
+def _consensus(given: RatingsByAnswer, numeric: bool) -> dict[Answer, float | str]:
+    """The raters' mean on a scale. Pass or fail and categories go by majority, and a tie gives no label."""
     if numeric:
-        return fmean(TRUTHS[value] if isinstance(value, str) else value for value in values)
-    (top, votes), *rest = Counter(values).most_common(2)
-    return None if rest and rest[0][1] == votes else top
+        numbers = {
+            answer: [TRUTHS[value] if isinstance(value, str) else value for value in values]
+            for answer, values in given.items()
+        }
+        if any(value not in (0, 1) for values in numbers.values() for value in values):
+            return {answer: fmean(values) for answer, values in numbers.items()}
+        given = {answer: [*values] for answer, values in numbers.items()}
+    agreed = {}
+    for answer, values in given.items():
+        (top, votes), *rest = Counter(values).most_common(2)
+        if not rest or rest[0][1] < votes:
+            agreed[answer] = top
+    return agreed
