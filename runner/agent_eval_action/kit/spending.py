@@ -51,7 +51,7 @@ class RunCost:
         if not (metric and found) or (metric == "cost_usd" and self.cost_gap):
             return None
         if found.kind == "score":
-            counted = Pair(self.experiment, None).counting_crashes(metric, found.better or "higher")
+            counted = Pair(self.experiment, None).at_worst(metric, found.better or "higher")
             return mean(list(counted.values()))
         return None if found.note else found.value
 
