@@ -347,6 +347,22 @@ def test_an_accepted_change_is_no_breach_in_the_downloaded_history(project, stor
     assert [bool(point.breaches) for point in points] == [False, not accepted, not accepted]
 
 
+def test_a_late_run_of_an_old_commit_clears_no_breach_where_there_is_no_checkout(
+    project, store, tmp_path, monkeypatch
+):
+    old = project.branch_job()
+    merged = project.open_pull({"a": "1"})
+    store(project.pull_job(merged), "broke it", accuracy=0.0)
+    project.merge(merged)
+    store(old, "old commit", created_at=datetime(2027, 6, 1, tzinfo=UTC))
+    CliRunner().invoke(history, ["--branch", "main", "--out", str(tmp_path / "past")], catch_exceptions=False)
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "nowhere"))
+    policy = write(tmp_path / "policy.toml", '[metrics.accuracy]\nbetter = "higher"\ndeterministic = true')
+    past = load_history(tmp_path / "past", config=policy)
+    assert [bool(point.breaches) for point in past.points] == [False, True]
+    assert past.by_commit
+
+
 def test_history_never_mixes_two_jobs(project, store):
     for key in ("eval-small", "eval-large"):
         store(project.branch_job(), key, key=key)

@@ -18,6 +18,9 @@ from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import SUMMARY_FILE
 
 MAX_DOWNLOADS = 15
+# Beside each run of a history: its commit on the branch, then the later ones that have runs. A shallow
+# checkout cannot tell their order, and a pull request's run tested a commit that is on no branch.
+COMMITS_FILE = "commits.txt"
 WAY_OUT = "Use `baseline: rerun` until a new run is merged."
 
 
@@ -94,11 +97,14 @@ def download_history(api: Api, branch: str, key: str | None, out: Path) -> Itera
     artifacts = list_artifacts(api, name=artifact_name(chosen_key(key) if key else _only_key(api)))
     if not artifacts:
         raise UserError(f"No artifact has the key `{key}`. {suggest(key or '', _keys(api))}")
-    for _, candidates in walk(api, artifacts, branch, branch):
+    commits: list[str] = []
+    for commit, candidates in walk(api, artifacts, branch, branch):
+        commits[:0] = [commit.sha] if candidates else []
         for candidate in candidates:
             artifact = candidate.artifact
             folder = out / f"{artifact.created_at:%Y%m%dT%H%M%S}-{artifact.id}"
             if (folder / RUN_FILE).exists() or _download(api, candidate, folder):
+                (folder / COMMITS_FILE).write_text("\n".join(commits) + "\n", encoding="utf-8")
                 yield folder
 
 

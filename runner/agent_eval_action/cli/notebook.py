@@ -162,9 +162,12 @@ def _seen_from(folder: Path, value: Any) -> Any:
 def _fail_on_breach(runs: tuple[str, ...], config: str | None) -> None:
     from agent_eval_action.kit.history import load_history
 
-    newest = load_history(runs, config=config).points[-1]
-    if newest.breaches:
+    history = load_history(runs, config=config)
+    newest = history.points[-1]
+    if said := newest.breaches or history.doubts:
         # On one line, so that no agent's text can start a line and pass for a workflow command.
-        reasons = " ".join(" ".join(newest.breaches).split()).replace("##[", "## [")
-        click.echo(f"The newest run, {newest.name}, breaches the policy. {reasons}")
+        reasons = " ".join(" ".join(said).split()).replace("##[", "## [")
+        outcome = "breaches the policy" if newest.breaches else "is not settled"
+        click.echo(f"The newest run, {newest.name}, {outcome}. {reasons}")
+    if newest.breaches:
         click.get_current_context().exit(1)

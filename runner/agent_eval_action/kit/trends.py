@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from agent_eval_action.kit import charts, markup, plots
 from agent_eval_action.kit.charts import chart
-from agent_eval_action.kit.history import History, Point
+from agent_eval_action.kit.history import History, Point, breaches_of
 from agent_eval_action.kit.markup import Section, bullets, left_out, note, table, tag
 from agent_eval_action.kit.report import metrics_table
 from agent_eval_action.model.summary import ExperimentSummary, Metric
@@ -18,19 +18,42 @@ from agent_eval_action.text import count
 MAX_PANELS = 8
 MAX_ROWS = 100
 NAMED_SHIFTS = 6
+BY_TIME = (
+    "The order of some commits is not known here, so they go by their first run. "
+    "Use a full clone, or fetch the runs with `agent-eval history`."
+)
 TONES = {"worse": "bad", "better": "good", "changed": "warn"}
 
 
 def latest(history: History) -> Section:
     """Whether the newest run is within the policy."""
     oldest, newest = history.points[0], history.points[-1]
-    title = (
-        "✕ The newest run breaches the policy" if newest.breaches else "✓ The newest run is within the policy"
-    )
+    if newest.breaches:
+        title, tone = "✕ The newest run breaches the policy", "bad"
+    elif history.doubts:
+        title, tone = "? The newest run is not settled", "warn"
+    else:
+        title, tone = "✓ The newest run is within the policy", "good"
     ends = f"from `{oldest.name}` on {_day(oldest)} to `{newest.name}` on {_day(newest)}"
-    span = f"{count(len(history.points), 'run')}, {ends}."
-    content = tag("h1", title), bullets(newest.breaches), note(span)
-    return Section(tag("div", *content, style="banner bad" if newest.breaches else "banner good"))
+    span = f"{count(len(history.points), 'run')}, {ends}. {'' if history.by_commit else BY_TIME}"
+    said = [*newest.breaches, *history.doubts, *_ungated_drift(history)]
+    return Section(tag("div", tag("h1", title), bullets(said), note(span), style=f"banner {tone}"))
+
+
+def _ungated_drift(history: History) -> Iterator[str]:
+    """What moved over the whole period where no rule watches it."""
+    for experiment in history.drift.experiments if history.drift else ():
+        for name, metric in experiment.metrics.items():
+            if (
+                not (metric.gated or metric.partial)
+                and metric.verdict != "better"
+                and stands_out(name, metric)
+            ):
+                before, after = (numbers.value(name, one) for one in (metric.baseline, metric.paired_value))
+                yield (
+                    f"Over the whole period, `{name}` of `{experiment.name}` went from {before} to {after}. "
+                    "No rule compares it with earlier runs."
+                )
 
 
 def over_time(history: History) -> Section:
@@ -39,7 +62,7 @@ def over_time(history: History) -> Section:
     experiments = _experiments(history)
     for name, series in experiments.items():
         metrics = (named for one in reversed(series.values()) for named in one.metrics.items())
-        known = list(dict.fromkeys(key for key, metric in metrics if metric.value is not None))
+        known = list(dict.fromkeys(key for key, metric in metrics if _is_whole(metric)))
         if not (shown := plots.panels_for(known, MAX_PANELS)):
             continue
         with chart(f"The metrics of {name}, run by run", 2.2, len(shown), 2) as (figure, axes):
@@ -48,6 +71,11 @@ def over_time(history: History) -> Section:
         heading = tag("h3", name, style="experiment") if len(experiments) > 1 else None
         blocks += [heading, figure, left_out(len(known), len(shown), "metric")]
     return Section(*blocks, title="Run by run")
+
+
+def _is_whole(metric: Metric) -> bool:
+    """A cost that is known only in part would be drawn as a saving."""
+    return metric.value is not None and not metric.note
 
 
 def _experiments(history: History) -> dict[str, dict[int, ExperimentSummary]]:
@@ -64,19 +92,22 @@ def _experiments(history: History) -> dict[str, dict[int, ExperimentSummary]]:
 def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], name: str) -> dict[str, object]:
     points = history.points
     metrics = {at: one.metrics[name] for at, one in series.items() if name in one.metrics}
-    values = {at: metric.value for at, metric in metrics.items() if metric.value is not None}
+    values = {
+        at: metric.value for at, metric in metrics.items() if metric.value is not None and not metric.note
+    }
     drawn: dict[str, object] = {}
     heights = [values.get(at, nan) for at in range(len(points))]
     (drawn["mean of a run"],) = axes.plot(heights, "o-", color=charts.BLUE, markersize=3.5, linewidth=1.3)
     for at, one in series.items():
         ruled = next((found for found in points[at].ruling.experiments if found.name == one.name), one)
         blamed = [metric for metric, m in ruled.metrics.items() if m.blocks]
+        blamed += [found.metric for found in ruled.findings if found.rule == "slow_loss" and found.metric]
         # A breach that no metric is to blame for, such as a crash, shows in every panel.
-        if ruled.status != "passed" and (name in blamed or not blamed):
+        if breaches_of(ruled) and (name in blamed or not blamed):
             drawn["policy breach"] = axes.axvspan(
                 at - 0.5, at + 0.5, color=charts.RED, alpha=0.13, linewidth=0
             )
-    shifted = [at for at in values if stands_out(name, metrics[at])]
+    shifted = [at for at in values if _is_shift(history, at, name, metrics[at])]
     for at in shifted:
         colour, marker = charts.VERDICTS[metrics[at].verdict]
         (drawn[f"{metrics[at].verdict}, beyond noise"],) = axes.plot(
@@ -127,15 +158,22 @@ def shifts(history: History) -> Section:
 
 
 def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, Metric]]:
-    for point in reversed(history.points):
+    for at, point in reversed(list(enumerate(history.points))):
         for experiment in point.summary.experiments:
             for name, metric in experiment.metrics.items():
-                if stands_out(name, metric):
+                if _is_shift(history, at, name, metric):
                     yield point, experiment, name, metric
 
 
+def _is_shift(history: History, at: int, name: str, metric: Metric) -> bool:
+    """A price that goes missing, or comes back, is no change in the agent."""
+    before = history.points[max(at - 1, 0)].summary.experiments
+    was_partial = any(one.metrics[name].partial for one in before if name in one.metrics)
+    return stands_out(name, metric) and not (metric.partial or was_partial)
+
+
 def breaches(history: History) -> Section:
-    """The runs that did not pass against the last one that did, newest first."""
+    """The runs that did not pass against the last one that did, or slowly lost too much. Newest first."""
     rows = [
         (tag("code", point.name), _day(point), markup.sentence(reason))
         for point in reversed(history.points)
