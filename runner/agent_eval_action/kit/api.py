@@ -9,7 +9,7 @@ import pandas as pd
 
 from agent_eval_action.baselines.comparable import comparable
 from agent_eval_action.baselines.sources import Source, stored_baseline, stored_source
-from agent_eval_action.comparison.pairing import with_extra_trials
+from agent_eval_action.comparison.draws import counted_sides
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import stored_verdict, under_policy
@@ -56,7 +56,7 @@ class Comparison:
         own = self.run.experiment(experiment)
         before = self.baseline.record.counterpart(own, self.run.record) if self.baseline else None
         if self.baseline and before:
-            own, before = with_extra_trials(own, before, self.baseline.record.id)
+            own, before = counted_sides(own, before, self.baseline.record.id)
         return case_frame(own, before, next(one for one in self.summary.experiments if one.name == own.name))
 
     def _ipython_display_(self) -> None:

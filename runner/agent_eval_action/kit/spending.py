@@ -141,12 +141,10 @@ def _named(name: str, run: LoadedRun, first: LoadedRun) -> Experiment:
 def _shared(own: Experiment, its_run: Run, runs: Sequence[Run]) -> Experiment | None:
     """The experiment with only the cases that every run made, unedited. None if there are none."""
     twins = [twin for run in runs if (twin := run.counterpart(own, its_run))]
-
-    def is_shared(key: str) -> bool:
-        cases = [twin.cases[key] for twin in twins if key in twin.cases and twin.cases[key].trials]
-        return len(cases) == len(twins) and len({case.digest for case in cases if case.digest}) <= 1
-
-    cases = {key: case for key, case in own.cases.items() if is_shared(key)}
+    edited = {key for twin in twins if twin is not own for key in Pair(own, twin).edited}
+    made = [{key for key, case in twin.cases.items() if case.trials} for twin in twins]
+    shared = set(own.cases).intersection(*made) - edited
+    cases = {key: case for key, case in own.cases.items() if key in shared}
     if len(cases) == len(own.cases):
         return own
     # A score of the whole run says nothing of a part.
