@@ -143,6 +143,7 @@ GRADES = [1, 2, 3, 4, 5] * 8
     ("other", "said", "errors"),
     [
         ([grade > 3 for grade in GRADES], "judge runs from 1 to 5, and human is pass or fail", False),
+        ([grade > 3 for grade in GRADES], "They differ on 8 of 40 answers", False),
         ([grade * 2 for grade in GRADES], "Strong agreement on the order The scales differ", False),
         ([(grade - 1) / 4 for grade in GRADES], "They differ on 0 of 40 answers", False),
         ([grade - 1 for grade in GRADES], "Similar order, different values The scales may differ", True),

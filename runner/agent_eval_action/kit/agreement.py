@@ -13,6 +13,7 @@ from agent_eval_action.kit.concordance import (
     concordance,
     describe,
     disagreeing,
+    least_gap,
     ranges_differ,
 )
 from agent_eval_action.kit.markup import Section, note, table, tag
@@ -213,7 +214,8 @@ def disagreements(ratings: Ratings, limit: int = 50) -> Section:
         )
         for row in differing[limit:]
     ]
-    rule = " Across scales, that is more than a quarter of each one's range." * ranges_differ(ratings)
+    least = least_gap(ratings)
+    rule = f" Across scales, that takes a gap of {numbers.percent(least)} of the range." if least else ""
     return Section(
         note(f"They differ on {len(differing):,} of {count(len(ratings.matched), 'answer')}.{rule}"),
         markup.NOTHING.join(cards),

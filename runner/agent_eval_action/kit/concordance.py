@@ -15,7 +15,6 @@ MAX_LEVELS = 12  # a numeric scale with more values than this is taken for conti
 SCALE_TOPS = (1, 5, 10, 100)  # where the usual scales end
 # A judge that stops at 5 of 7 is on the same scale. One that stops at 5 where people give 9 is not.
 SCALE_RATIO = 1.75
-APART = 0.25  # on different scales, the share of the range beyond which two ratings disagree
 Z_95 = 1.959964
 
 
@@ -118,11 +117,19 @@ def disagreeing(ratings: Ratings) -> pd.DataFrame:
     matched = ratings.matched
     if not ratings.numeric:
         return matched[matched["first"] != matched["second"]]
-    first, second, allowed = matched["first"], matched["second"], 0.0
+    first, second = matched["first"], matched["second"]
     if ranges_differ(ratings):
-        first, second, allowed = _in_range(ratings, "first"), _in_range(ratings, "second"), APART
-    gaps = (first - second).abs()
-    return matched.loc[gaps[gaps > allowed].sort_values(ascending=False, kind="stable").index]
+        first, second = _in_range(ratings, "first"), _in_range(ratings, "second")
+    gaps, least = (first - second).abs(), least_gap(ratings)
+    return matched.loc[gaps[(gaps > 0) & (gaps >= least)].sort_values(ascending=False, kind="stable").index]
+
+
+def least_gap(ratings: Ratings) -> float:
+    """The share of their ranges from which two ratings disagree. On one scale, any gap counts."""
+    if not (ratings.numeric and scales_differ(ratings)):
+        return 0
+    has_pass_fail = any(ratings.table[column].dropna().isin([0, 1]).all() for column in ("first", "second"))
+    return 0.5 if has_pass_fail else 0.25
 
 
 def _in_range(ratings: Ratings, column: str) -> "pd.Series[float]":

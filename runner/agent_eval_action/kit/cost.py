@@ -87,6 +87,9 @@ def trade_offs(bills: Sequence[RunCost]) -> Section:
             one.set_xlim(0, 1.15 * max(bill.mean(metric) or 0 for bill in rated) or 1)
             one.set(xlabel=charts.unit(metric), ylabel=f"Mean {charts.short(score)}")
             one.grid()
+        ends = [end for one in axes for end in one.get_ylim()]
+        for one in axes:
+            one.set_ylim(min(ends), max(ends))
     missing = [
         f"`{bill.label}` is left out where its {LABELS[metric].lower()} is unknown."
         for metric in shown

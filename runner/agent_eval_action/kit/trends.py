@@ -44,11 +44,7 @@ def _ungated_drift(history: History) -> Iterator[str]:
     """What moved over the whole period where no rule watches it."""
     for experiment in history.drift.experiments if history.drift else ():
         for name, metric in experiment.metrics.items():
-            if (
-                not (metric.gated or metric.partial)
-                and metric.verdict != "better"
-                and stands_out(name, metric)
-            ):
+            if not metric.gated and metric.verdict != "better" and _is_shift(history.points[0], name, metric):
                 before, after = (numbers.value(name, one) for one in (metric.baseline, metric.paired_value))
                 yield (
                     f"Over the whole period, `{name}` of `{experiment.name}` went from {before} to {after}. "
@@ -107,7 +103,7 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
             drawn["policy breach"] = axes.axvspan(
                 at - 0.5, at + 0.5, color=charts.RED, alpha=0.13, linewidth=0
             )
-    shifted = [at for at in values if _is_shift(history, at, name, metrics[at])]
+    shifted = [at for at in values if _is_shift(points[at - 1], name, metrics[at])]
     for at in shifted:
         colour, marker = charts.VERDICTS[metrics[at].verdict]
         (drawn[f"{metrics[at].verdict}, beyond noise"],) = axes.plot(
@@ -149,7 +145,7 @@ def shifts(history: History) -> Section:
         for finding in experiment.explanation.findings[:1]
     )
     return Section(
-        table(header, rows[:MAX_ROWS], "llllrrrl")
+        table(header, rows[:MAX_ROWS], "lrllrrrl")
         or markup.paragraph("No metric moved beyond noise from one run to the next."),
         left_out(len(rows), MAX_ROWS, "shift"),
         bullets(list(causes)[:20]),
@@ -161,14 +157,13 @@ def _shifted(history: History) -> Iterator[tuple[Point, ExperimentSummary, str, 
     for at, point in reversed(list(enumerate(history.points))):
         for experiment in point.summary.experiments:
             for name, metric in experiment.metrics.items():
-                if _is_shift(history, at, name, metric):
+                if _is_shift(history.points[at - 1], name, metric):
                     yield point, experiment, name, metric
 
 
-def _is_shift(history: History, at: int, name: str, metric: Metric) -> bool:
+def _is_shift(before: Point, name: str, metric: Metric) -> bool:
     """A price that goes missing, or comes back, is no change in the agent."""
-    before = history.points[max(at - 1, 0)].summary.experiments
-    was_partial = any(one.metrics[name].partial for one in before if name in one.metrics)
+    was_partial = any(one.metrics[name].partial for one in before.summary.experiments if name in one.metrics)
     return stands_out(name, metric) and not (metric.partial or was_partial)
 
 
@@ -179,7 +174,7 @@ def breaches(history: History) -> Section:
         for point in reversed(history.points)
         for reason in point.breaches
     ]
-    listed = table(["Run", "Date", "Reason"], rows[:MAX_ROWS])
+    listed = table(["Run", "Date", "Reason"], rows[:MAX_ROWS], "lrl")
     return Section(listed, left_out(len(rows), MAX_ROWS, "reason"), title="Breaches")
 
 
