@@ -55,6 +55,10 @@ inputs:
     description: How many times to run each case.
   max_concurrency:
     description: How many cases run at once.
+  timeout_minutes:
+    description: >-
+      Stop the run after this long, and still upload and comment. Use it in place of the step's
+      `timeout-minutes`.
   notebook:
     description: >-
       `true`, `false`, or the path of your own report notebook.
@@ -95,6 +99,10 @@ outputs:
   settled:
     description: "`false` where the run passed but something points to harm, and after an error. Else `true`."
     value: ${{ steps.run.outputs.settled }}
+  incomplete:
+    description: >-
+      `true` where the run was cut short, as by a time limit or spend cap, so that resuming it can finish it.
+    value: ${{ steps.run.outputs.incomplete }}
   result_json:
     description: The results in the v1 shape of `langfuse/experiment-action`. Past 900 kB it lacks the items.
     value: ${{ steps.run.outputs.result_json }}
@@ -143,6 +151,7 @@ runs:
         AGENT_EVAL_INPUT_CONFIG: ${{ inputs.config }}
         AGENT_EVAL_INPUT_TRIALS: ${{ inputs.trials }}
         AGENT_EVAL_INPUT_MAX_CONCURRENCY: ${{ inputs.max_concurrency }}
+        AGENT_EVAL_INPUT_TIMEOUT_MINUTES: ${{ inputs.timeout_minutes }}
         AGENT_EVAL_INPUT_NOTEBOOK: ${{ inputs.notebook }}
         AGENT_EVAL_INPUT_CASE_TEXT: ${{ inputs.case_text }}
         AGENT_EVAL_INPUT_COMMENT_KEY: ${{ inputs.comment_key }}

@@ -1,4 +1,4 @@
-# After a cancellation or a time-out, "Re-run jobs" pays only for the cases that had not finished.
+# After a cancellation or the time limit, "Re-run jobs" pays only for the cases that had not finished.
 # The run is kept in the cache, as a re-run may not see the earlier attempt's artifacts.
 name: Agent eval
 
@@ -12,6 +12,7 @@ permissions:
 jobs:
   eval:
     runs-on: ubuntu-latest
+    timeout-minutes: 40 # a last resort; the action's own limit comes first
     steps:
       - uses: actions/checkout@v6
         with:
@@ -26,13 +27,15 @@ jobs:
           key: agent-eval-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: agent-eval-${{ github.run_id }}-
       - uses: OWNER/agent-eval-action@main
+        id: eval
         with:
+          timeout_minutes: 30
           experiment_path: evals/
           resume_directory: ${{ runner.temp }}/unfinished
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
       - uses: actions/cache/save@v5
-        if: ${{ cancelled() }}
+        if: ${{ cancelled() || steps.eval.outputs.incomplete == 'true' }}
         with:
           path: ${{ runner.temp }}/unfinished
           key: agent-eval-${{ github.run_id }}-${{ github.run_attempt }}

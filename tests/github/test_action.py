@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from agent_eval_action.model.summary import ExperimentSummary, Summary, read_sum
 from agent_eval_action.reports.ci_files import result_v1
 from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT
 from tests.fakes.github import TOKEN, zipped
-from tests.github.project import AGENT, POLICY, SCRIPT, breaking
+from tests.github.project import AGENT, POLICY, SCRIPT, breaking, git
 from tests.github.result_shape import in_v1_shape
 from tests.support import make_run, trial, write
 
@@ -180,6 +181,8 @@ def test_each_switch_tests_its_own_condition(
         ({"experiment_path": "nowhere"}, "No experiment script at `nowhere`"),
         ({"case_text": "off"}, "`case_text` is `off`"),
         ({"trials": "0"}, "`trials` is `0`"),
+        ({"timeout_minutes": "0.0"}, "`timeout_minutes` is `0.0`"),
+        ({"timeout_minutes": "5m"}, "`timeout_minutes` is `5m`"),
         ({"shard": "5/4"}, "`shard` is `5/4`"),
         ({"shard": "1/4", "merge_shards": "."}, "to one job after them"),
         ({"merge_shards": "evals"}, "holds no run.jsonl"),
@@ -304,3 +307,72 @@ def test_a_gated_pull_request_against_its_base_artifact(project, enter, step, gi
 
     github.fail("/artifacts", 500)
     assert step()["status"] == "error"
+
+
+FLOOR = {"agent-eval.toml": "[metrics.accuracy]\nmin = 1\n"}
+DROPS_THE_FLOOR = {"agent-eval.toml": "", **breaking("c3")}
+
+
+def reasons(outputs):
+    return " ".join(summary_of(outputs).experiments[0].reasons)
+
+
+def test_the_bases_policy_holds_in_a_checkout_that_another_user_owns(project, enter, step, monkeypatch):
+    project.commit(AGENT | FLOOR)
+    enter(project.pull_job(project.open_pull(DROPS_THE_FLOOR)))
+    settings = write(project.folder / "gitconfig", f"[safe]\ndirectory = {project.origin.as_posix()}/.git\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(Path.cwd()))
+    outputs = step(baseline="none")
+    assert outputs["status"] == "regression" and "Under the base branch's policy" in reasons(outputs)
+
+
+@pytest.mark.parametrize("lost", ["the repository", "the remote", "the file's content"])
+def test_a_base_that_cannot_be_fetched_blocks_despite_the_label_and_the_switch(project, enter, step, lost):
+    base = project.commit(AGENT | FLOOR)
+    pull = project.open_pull(DROPS_THE_FLOOR)
+    pull["labels"] = [{"name": "agent-eval:accept"}]
+    enter(project.pull_job(pull))
+    if lost == "the file's content":
+        project.git("config", "uploadpack.allowFilter", "true")
+        git(".", "fetch", "--depth=1", "--filter=blob:none", "origin", base)
+    git(".", "remote", "set-url", "origin", str(project.folder / "nowhere"))
+    if lost == "the repository":
+        shutil.move(".git", project.folder / "moved")
+    outputs = step(baseline="none", should_fail_on_script_error="false")
+    assert (outputs["status"], outputs["blocks"]) == ("error", "true")
+    assert "git could not fetch" in reasons(outputs)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [{"agent-eval.toml": "[metrics"}, {"agent-eval.toml": 'baseline = "ok.json"', "ok.json": "{"}],
+    ids=["policy", "approved file"],
+)
+def test_the_mend_of_a_broken_base_gets_through_by_the_label(project, enter, step, broken):
+    project.commit(AGENT | broken)
+    pull = project.open_pull(FLOOR)
+    enter(project.pull_job(pull))
+    outputs = step(baseline="none")
+    assert outputs["status"] == "error" and "`agent-eval:accept`" in reasons(outputs)
+    pull["labels"] = [{"name": "agent-eval:accept"}]
+    outputs = step(baseline="none")
+    assert (outputs["status"], outputs["blocks"]) == ("passed", "false")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_the_bases_policy_may_be_a_link_and_ours_outside_the_repository(project, enter, step):
+    (project.origin / "agent-eval.toml").symlink_to("rules/floor.toml")
+    project.commit(AGENT | {"rules/floor.toml": FLOOR["agent-eval.toml"]})
+    enter(project.pull_job(project.open_pull(breaking("c3"))))
+    outputs = step(baseline="none", config=str(write(project.folder / "outside.toml", "")))
+    assert outputs["status"] == "regression" and "Under the base branch's policy" in reasons(outputs)
+
+
+def test_the_time_limit_ends_a_hung_agent_with_a_verdict(project, enter, step):
+    hung = SCRIPT.replace("    case = item", "    __import__('time').sleep(30)\n    case = item")
+    enter(project.pull_job(project.open_pull(AGENT | {"evals/support.py": hung})))
+    outputs = step(timeout_minutes="0.03", baseline="none")
+    assert (outputs["status"], outputs["incomplete"], outputs["blocks"]) == ("error", "true", "true")
+    assert "reached `timeout_minutes`" in reasons(outputs)

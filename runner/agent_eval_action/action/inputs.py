@@ -1,7 +1,9 @@
 """The action's inputs, and the options of a job that they give. A blank input means its default."""
 
+import math
 import os
 import re
+import time
 from pathlib import Path
 
 import msgspec
@@ -50,6 +52,12 @@ class Inputs:
         if value and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
             raise self._invalid(name, "a whole number from 1 up")
         return int(value) if value else None
+
+    def deadline(self) -> float:
+        value = self.text("timeout_minutes")
+        if value and not (re.fullmatch(r"[0-9]*\.?[0-9]+", value) and float(value)):
+            raise self._invalid("timeout_minutes", "a number above 0")
+        return time.monotonic() + 60 * float(value) if value else math.inf
 
     def key(self) -> str:
         if chosen := self.text("comment_key"):
@@ -111,6 +119,7 @@ def build_options(inputs: Inputs, context: Context, key: str, folder: Path) -> O
         notebook=inputs.notebook(),
         shard=inputs.shard(),
         resume=(folder / RUN_FILE).exists(),
+        deadline=inputs.deadline(),
         metadata=context.metadata(inputs.text("check_run_id")) | inputs.metadata(),
         environment=inputs.langfuse_environment(),
         withheld_secrets=[context.token] if context.token else [],

@@ -13,6 +13,7 @@ from agent_eval_action.action.inputs import Inputs, build_options, find_shards, 
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, annotate, plain_log, set_outputs, variable
 from agent_eval_action.github.keys import artifact_name, page_name
+from agent_eval_action.github.target import trust_checkout
 from agent_eval_action.jobs.merge import merge
 from agent_eval_action.jobs.run import run
 from agent_eval_action.model.privacy import Secrets
@@ -75,6 +76,7 @@ class ActionStep:
 
     def run(self) -> None:
         set_outputs(key=self.key, comment=True, failed=True, blocks=True, status="error", settled=False)
+        set_outputs(incomplete=True)  # stands if this process is killed
         try:
             self._evaluate()
         except Exception as error:
@@ -87,6 +89,7 @@ class ActionStep:
             problem = scrub(str(error) if expected else f"agent-eval crashed: {error!r}")
             # No switch waives this: a step that could not be set up has tested nothing.
             self._write_failure(problem)
+            set_outputs(incomplete=False)
             annotate("error", problem)
         set_outputs(result_json=result_json(self.folder / RESULT_FILE))
 
@@ -102,7 +105,11 @@ class ActionStep:
             request.paths = find_shards(shards)
         summary = (merge if shards else run)(request).summary
 
-        blocks = (summary.has_error and fail_on_error) or (summary.has_regression and fail_on_regression)
+        errors = {f.rule for one in summary.experiments for f in one.findings if f.severity == "error"}
+        # Tolerating crashes must not hide a regression that only the base's rules would show.
+        may_regress = summary.has_regression or bool(errors & {"base_not_fetched", "base_file_broken"})
+        blocks = (summary.has_error and fail_on_error) or (may_regress and fail_on_regression)
+        set_outputs(incomplete=any(one.incomplete for one in summary.experiments))
         set_outputs(
             status=summary.status, settled=summary.settled, failed=summary.status != "passed", blocks=blocks
         )
@@ -128,6 +135,7 @@ class ActionStep:
         if kept := self.inputs.text("resume_directory"):
             self.folder = Path(kept, artifact).resolve()
         os.chdir(directory)
+        trust_checkout()
         self._write_failure(KILLED)
 
     def _write_failure(self, problem: str) -> None:

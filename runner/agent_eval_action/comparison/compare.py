@@ -67,7 +67,7 @@ def compare(candidate: Run, baseline: Baseline, gate: Gate) -> Verdict:
         experiments["run"] = _without_cases("run", "", Finding("error", "empty_run"))
     if not candidate.shard:
         first = next(iter(experiments.values()))
-        of_run = list(_baseline_findings(candidate, baseline, approved, gate))
+        of_run = [*gate.unread, *_baseline_findings(candidate, baseline, approved, gate)]
         for name, finding in _policy_findings(candidate, pairs, gate):
             (experiments[name].findings if name else of_run).append(finding)
         first.findings[:0] = of_run

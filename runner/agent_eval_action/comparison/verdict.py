@@ -28,7 +28,8 @@ class Gate:
     base_commit: str | None = None
     base_policy: Policy | None = None
     approved: tuple[Run, ...] = ()  # baselines to pass against, besides the main one
-    notes: tuple[str, ...] = ()  # on what could not be read
+    notes: tuple[str, ...] = ()
+    unread: tuple[Finding, ...] = ()  # errors, for the base's rules that could not be read
 
     @property
     def policies(self) -> list[Policy]:
@@ -113,13 +114,13 @@ class Verdict:
 
     @property
     def can_be_accepted(self) -> bool:
-        return any(finding.severity in ("regression", "doubt") for finding in self.findings)
+        return any(finding.can_be_accepted for finding in self.findings)
 
     def accepted(self) -> "Verdict":
         """The verdict once a reviewer has accepted the change."""
 
         def waived(finding: Finding) -> Finding:
-            is_waived = finding.severity in ("regression", "doubt")
+            is_waived = finding.can_be_accepted
             return msgspec.structs.replace(finding, severity="accepted") if is_waived else finding
 
         experiments = [

@@ -4,6 +4,7 @@ import os
 import re
 from base64 import b64encode
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from agent_eval_action.git import fetch_commit, git
@@ -15,6 +16,17 @@ class Target:
     branch: str
     commit: str
     is_base: bool = True  # False where nothing changed, as on a schedule: `commit` is the checkout itself
+
+
+def trust_checkout() -> None:
+    """In a container job another user owns the checkout, and git refuses it until it is marked safe."""
+    if not (workspace := variable("GITHUB_WORKSPACE")) or git("rev-parse", "--git-dir"):
+        return
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if folder.is_relative_to(Path(workspace).resolve()) and (folder / ".git").exists():
+            # Before 2.38, git takes this setting from neither the command line nor a variable.
+            git("config", "--global", "--add", "safe.directory", folder.as_posix())
+            return
 
 
 def find_target(context: Context) -> Target:

@@ -1,22 +1,23 @@
 """Gathers what a run is judged against: its policy and baseline, and those of the base commit."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from agent_eval_action.baselines.approved import is_approved, parse_approved, read_approved
 from agent_eval_action.baselines.sources import stored_baseline
 from agent_eval_action.comparison.verdict import Gate
 from agent_eval_action.errors import UserError
-from agent_eval_action.git import fetch_commit, git_bytes
+from agent_eval_action.git import fetch_commit, git, git_bytes
 from agent_eval_action.home import PROJECT
 from agent_eval_action.jobs.setup import Options, wrong_folder
 from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.findings import Finding
 from agent_eval_action.model.policy import POLICY_FILE, Policy, parse_policy
 from agent_eval_action.model.runs import Run
 
-NO_BASE = (
-    "The base commit could not be fetched, so its policy was not applied. Check out with `fetch-depth: 2`."
-)
+SYMLINK_MODE = "120000"
 
 
 def own_approved(policy: Policy, candidate: Run | None = None) -> Run | None:
@@ -31,23 +32,56 @@ def gate_for(options: Options, policy: Policy, candidate: Run, found: Baseline) 
     own = own_approved(policy, candidate) if found.state != "off" else None
     if own and not found.runs:
         found, own = stored_baseline({str(policy.baseline): own}), None
-    base = options.base_commit and fetch_commit(options.base_commit)
-    notes += [NO_BASE] if options.base_commit and not base else []
-    base_policy = None
+    base = BaseFiles(options.base_commit)
     # Pointing the workflow at a new file does not shake off the old policy.
-    versions = (_at(base, path) for path in (options.config or POLICY_FILE, POLICY_FILE))
-    if (content := next((one for one in versions if one is not None), None)) is not None:
-        try:
-            base_policy = parse_policy(content, "The base commit's policy")
-        except UserError as error:
-            notes.append(f"{error} It was not applied.")
+    base_policy = base.policy([options.config or Path(POLICY_FILE), Path(POLICY_FILE)])
     named = [] if callable(options.baseline) else [one for one in options.baseline if is_approved(Path(one))]
-    approved = [own] if own else []
-    for path in dict.fromkeys(filter(None, [*named, base_policy.baseline if base_policy else None])):
-        if (content := _at(base, path)) and b"{" in content:  # else it is, say, a Git LFS pointer
-            approved.append(parse_approved(content, Path(path), candidate))
-    return found, Gate(policy, options.base_commit, base_policy, tuple(approved), tuple(notes))
+    paths = dict.fromkeys(filter(None, [*named, base_policy.baseline if base_policy else None]))
+    approved = tuple(filter(None, [own, *(base.approved(Path(path), candidate) for path in paths)]))
+    return found, Gate(policy, options.base_commit, base_policy, approved, tuple(notes), tuple(base.unread))
 
 
-def _at(commit: str | None, path: str | Path) -> bytes | None:
-    return git_bytes("show", f"{commit}:./{Path(os.path.relpath(path)).as_posix()}") if commit else None
+class BaseFiles:
+    """Reads the base commit's rules. A file that it lacks is fine; one that cannot be read is an error."""
+
+    def __init__(self, ref: str | None) -> None:
+        self.commit = ref and fetch_commit(ref)
+        self.unread: list[Finding] = []
+        if ref and not self.commit:
+            self.unread.append(Finding("error", "base_not_fetched", names=[ref]))
+
+    def policy(self, paths: list[Path]) -> Policy | None:
+        for path in dict.fromkeys(paths):
+            if (content := self._read(path)) is not None:
+                with self._parsing(path):
+                    return parse_policy(content, path.as_posix())
+                break
+        return None
+
+    def approved(self, path: Path, candidate: Run) -> Run | None:
+        if (content := self._read(path)) and b"{" in content:  # else it is, say, a Git LFS pointer
+            with self._parsing(path):
+                return parse_approved(content, path, candidate)
+        return None
+
+    def _read(self, path: Path) -> bytes | None:
+        name = Path(os.path.relpath(path)).as_posix()
+        if not self.commit or name.count("../") > (git("rev-parse", "--show-cdup") or "").count("../"):
+            return None  # there is no base, or the file is outside the repository
+        if (entry := git("ls-tree", self.commit, "--", name)) == "":
+            return None
+        # A partial clone fetches a file's content only now, which can fail.
+        if (content := git_bytes("show", f"{self.commit}:./{name}")) is None:
+            self.unread.append(Finding("error", "base_not_fetched", names=[name]))
+        elif entry and entry.startswith(SYMLINK_MODE):
+            return self._read(path.parent / os.fsdecode(content))
+        return content
+
+    @contextmanager
+    def _parsing(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.unread.append(
+                Finding("error", "base_file_broken", names=[path.as_posix()], detail=str(error))
+            )

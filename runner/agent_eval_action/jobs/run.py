@@ -97,7 +97,7 @@ def run_to_verdict(
     shards: Run | None = None,
 ) -> Outcome:
     """Finish a new or resumed run. With `shards`, their trials stand in for the agent."""
-    prices, budget = prices_for(candidate, policy), Budget(policy)
+    prices, budget = prices_for(candidate, policy), Budget(policy, options.deadline)
     with closing(Judges(policy, prices)) as judges, budget.cancellable(), warm_report(options) as report:
         runner = Runner(
             candidate, folder, launcher, JobState(policy, prices, judges, budget, setup.secrets_for(options))

@@ -15,7 +15,6 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.git import fetch_commit
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import RUN_FILE, ExperimentLine, Journal
-from agent_eval_action.running.budget import CANCELLED
 from agent_eval_action.running.runner import Runner
 
 
@@ -35,7 +34,7 @@ def settle(runner: Runner, found: Baseline, gate: Gate, is_accepted: Callable[[]
             baseline = replace(baseline, rerun_commit=None)
         verdict = compare(candidate, baseline, gate)
     if budget.cancelled and candidate.complete:
-        return verdict.cut_short(CANCELLED)
+        return verdict.cut_short(budget.cancelled)
     if verdict.can_be_accepted and is_accepted():
         verdict = verdict.accepted()
     with closing(Journal(candidate, runner.folder / RUN_FILE)) as journal:

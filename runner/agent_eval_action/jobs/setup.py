@@ -1,6 +1,7 @@
 """A job's options, and what a run needs from them: its policy, scripts, launcher, folder and header."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable
@@ -56,6 +57,7 @@ class Options:
     shard: tuple[int, int] | None = None
     resume: bool = False
     set_baseline: bool = False
+    deadline: float = math.inf  # the `time.monotonic()` at which to stop and report
     metadata: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)  # added to the script's
     withheld_secrets: list[str] = field(default_factory=list)  # kept from the script and every output

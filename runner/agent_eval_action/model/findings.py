@@ -21,6 +21,7 @@ Rule = Literal[
     "new_experiment", "removed_experiments", "removed_cases", "edited_cases", "added_cases",
     "crashed_in_baseline", "no_shared_case", "evaluators_changed", "required_edited",
     "edited_expectations", "graders_changed",
+    "base_not_fetched", "base_file_broken",
     # Changes from the baseline
     "mean_worse", "within_tolerance", "deterministic_worse", "broken_cases", "ungated_worse",
     "approved_now_failing", "latency_worse", "latency_ungated", "run_score_ungated", "too_few_cases",
@@ -54,3 +55,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     @property
     def blocks(self) -> bool:
         return self.severity in ("error", "threshold", "regression")
+
+    @property
+    def can_be_accepted(self) -> bool:
+        """One error can be too: else no pull request could mend a broken policy."""
+        return self.severity in ("regression", "doubt") or self.rule == "base_file_broken"

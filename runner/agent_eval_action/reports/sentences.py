@@ -36,6 +36,11 @@ SENTENCES: dict[Rule, str] = {
     "lacks_score": "The run lacks a numeric or boolean score {name}, which the policy names. {detail}",
     "lacks_case": "The run lacks the required case {name}, which the policy names. {detail}",
     "baseline_unavailable": "The policy gates against a baseline, which could not be fetched: {detail}",
+    "base_not_fetched": "git could not fetch {name}, so the base branch's rules are unknown. Run "
+    "`actions/checkout` first, with `contents: read`. In a container, install git before it. "
+    "A sparse checkout must keep its credentials.",
+    "base_file_broken": "The base branch's rules cannot be read: {detail} Mend {name}, and add the label "
+    "`agent-eval:accept` to the pull request that does.",
     "baseline_warning": "In the baseline: {detail}",
     "new_experiment": "The baseline has no such experiment, so nothing was compared.",
     "removed_experiments": "This run lacks {count} experiment{s} that the baseline has: {names}.",

@@ -1,5 +1,6 @@
 """What one command may spend, and has spent. Every paid call counts: the agent's, the base's, a judge's."""
 
+import math
 import signal
 import threading
 import time
@@ -14,11 +15,13 @@ from agent_eval_action.scoring.graders.judges import is_reused
 from agent_eval_action.scoring.steps.repeats import MODEL_CALLS
 
 CANCELLED = "The run was cancelled. Continue it with --resume."
+OUT_OF_TIME = "The run reached `timeout_minutes`. Raise it, or continue the run with `resume_directory`."
 
 
 class Budget:
-    def __init__(self, policy: Policy) -> None:
-        self.cancelled = False
+    def __init__(self, policy: Policy, deadline: float = math.inf) -> None:
+        self._deadline = deadline
+        self._signalled = False
         self.known_usd = 0.0
         self.exhausted: str | None = None  # why no more cases may start
         self.paced = bool(policy.max_spend_usd or policy.max_cases_per_minute)
@@ -32,9 +35,16 @@ class Budget:
         self._lock = threading.Lock()  # judges finish on other threads
 
     @property
+    def cancelled(self) -> str | None:
+        """Why even the work under way must end."""
+        if self._signalled:
+            return CANCELLED
+        return OUT_OF_TIME if time.monotonic() >= self._deadline else None
+
+    @property
     def stopped(self) -> str | None:
         """Why no more paid work may start."""
-        return CANCELLED if self.cancelled else self.exhausted
+        return self.cancelled or self.exhausted
 
     def spent(self) -> Spent:
         calls = None if self._cost_unknown and not self._model_calls else self._model_calls
@@ -94,9 +104,9 @@ class Budget:
         """Turn the first Ctrl-C or SIGTERM into an incomplete run with a report."""
 
         def cancel(number: int, frame: Any) -> None:
-            if self.cancelled and number == signal.SIGINT:
+            if self._signalled and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.cancelled = True
+            self._signalled = True
 
         on_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()

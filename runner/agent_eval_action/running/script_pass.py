@@ -9,7 +9,6 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.model import events
 from agent_eval_action.model.run_file import ExperimentLine, GradesLine, Journal
 from agent_eval_action.model.runs import Experiment, Failure, Grades, Script
-from agent_eval_action.running.budget import CANCELLED
 from agent_eval_action.running.child import Child
 from agent_eval_action.running.dependencies import installed_packages
 from agent_eval_action.running.launcher import Launcher
@@ -45,7 +44,7 @@ class ScriptPass:
     def run(self) -> Script:
         script = self._script
         if self._state.budget.cancelled:
-            return replace(script, stopped=CANCELLED)
+            return replace(script, stopped=self._state.budget.cancelled)
         try:
             self._converse()
         except OtherRun:
@@ -178,7 +177,7 @@ class ScriptPass:
         if any(recorder.skipped for recorder in self._recorders):
             script.stopped = self._state.budget.exhausted
         elif self._state.budget.cancelled:
-            script.stopped = CANCELLED
+            script.stopped = self._state.budget.cancelled
         script.finished = script.stopped is None
         if self._partial() and self._returned:
             return  # the script judged a part of its items, so what it concluded does not count
@@ -199,7 +198,7 @@ class ScriptPass:
     def _overdue(self) -> str | None:
         policy, now = self._state.policy, time.monotonic()
         if self._state.budget.cancelled:
-            return CANCELLED
+            return self._state.budget.cancelled
         if policy.script_timeout_s and now - self._started_at > policy.script_timeout_s:
             return f"The script ran past `script_timeout_s` ({policy.script_timeout_s:g} s)."
         oldest = min(list(self._tasks_started.values()), default=now)
