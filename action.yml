@@ -167,7 +167,7 @@ runs:
       id: files
       if: always() && steps.run.outputs.artifact_name
       continue-on-error: true
-      uses: actions/upload-artifact@v7.0.1
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ steps.run.outputs.artifact_name }}
         path: ${{ steps.run.outputs.output_directory }}
@@ -178,7 +178,7 @@ runs:
       id: page
       if: always() && steps.run.outputs.page_path
       continue-on-error: true
-      uses: actions/upload-artifact@v7.0.1
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ steps.run.outputs.page_name }}
         path: ${{ steps.run.outputs.page_path }}

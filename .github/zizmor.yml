@@ -1,11 +1,10 @@
 rules:
   unpinned-uses:
     config:
-      # Actions are named by tag, as no commit hash here has been checked against its own repository.
-      # A hash that was copied unchecked only looks safer. Once they are checked, delete this rule.
+      # The examples name actions by tag, as they are copied and would go stale. A test checks that
+      # action.yml and this repository's workflows name them by commit.
       policies:
         "actions/*": ref-pin
-        "astral-sh/setup-uv": ref-pin
         "OWNER/agent-eval-action": ref-pin
   self-repository:
     # actionlint does not know the `$/` form yet.

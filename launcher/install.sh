@@ -21,7 +21,11 @@ fi
 unset UV_LOCKED UV_FROZEN UV_DEV UV_PROJECT UV_WORKING_DIR UV_COMPILE_BYTECODE VIRTUAL_ENV PYTHONPATH
 export UV_PROJECT_ENVIRONMENT="$private/venv"
 
-wanted='cpython>=3.11'
+# The versions for which uv.lock has every wheel, so that nothing is compiled.
+case $RUNNER_OS-${RUNNER_ARCH:-} in
+  Windows-ARM64) wanted='cpython>=3.12,<3.16' ;;
+  *) wanted='cpython>=3.11,<3.16' ;;
+esac
 if ! base=$("$uv" python find --no-project --no-config "$wanted" 2>/dev/null); then
   # uv will download one. Here, the job's later uv commands do not find it.
   export UV_PYTHON_INSTALL_DIR="$private/python"

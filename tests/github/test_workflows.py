@@ -5,9 +5,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 
 import pytest
 import yaml
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
 
 from tests.support import ROOT, write
 
@@ -45,6 +50,59 @@ def test_every_input_is_passed_on_and_read():
     for name in ACTION["inputs"]:
         assert passed[f"AGENT_EVAL_INPUT_{name.upper()}"] == f"${{{{ inputs.{name} }}}}"
         assert f'"{name}"' in source
+
+
+def test_the_action_and_our_own_workflows_name_other_actions_by_commit():
+    text = "".join(path.read_text("utf-8") for path in [ACTION_FILE, *ROOT.glob(".github/workflows/*.yml")])
+    used = re.findall(r"uses: [\w/-]+@(.*)", text)
+    assert used and all(re.fullmatch(r"[0-9a-f]{40} # v[\d.]+", ref) for ref in used)
+
+
+def manylinux(machine):
+    return [f"manylinux_2_{minor}_{machine}" for minor in range(5, 36)] + [f"manylinux2014_{machine}"]
+
+
+# By RUNNER_OS and RUNNER_ARCH: `sys_platform`, `platform_machine`, and the wheels that it can install.
+HOSTED_RUNNERS = {
+    "Linux-X64": ("linux", "x86_64", manylinux("x86_64")),
+    "Linux-ARM64": ("linux", "aarch64", manylinux("aarch64")),
+    "macOS-X64": ("darwin", "x86_64", list(tags.mac_platforms((15, 0), "x86_64"))),
+    "macOS-ARM64": ("darwin", "arm64", list(tags.mac_platforms((14, 0), "arm64"))),
+    "Windows-X64": ("win32", "AMD64", ["win_amd64"]),
+    "Windows-ARM64": ("win32", "ARM64", ["win_arm64"]),
+}
+
+
+@pytest.mark.parametrize("runner", HOSTED_RUNNERS)
+def test_the_lock_file_has_every_wheel_for_each_python_that_the_launcher_takes(runner):
+    system, machine, platforms = HOSTED_RUNNERS[runner]
+    locked = tomllib.loads((ROOT / "uv.lock").read_text("utf-8"))["package"]
+    wheels = {(one["name"], f"=={one['version']}"): one.get("wheels", []) for one in locked}
+    export = [
+        "uv",
+        "export",
+        "--frozen",
+        "--no-dev",
+        "--no-emit-project",
+        "--no-hashes",
+        "--no-annotate",
+        "--no-header",
+    ]
+    needed = [Requirement(line) for line in subprocess.check_output(export, cwd=ROOT, text=True).splitlines()]
+    launcher = (ROOT / "launcher/install.sh").read_text("utf-8")
+    taken = SpecifierSet(re.search(rf"(?:{runner}|\*)\) wanted='cpython(.*?)'", launcher)[1])
+
+    for minor in (minor for minor in range(11, 20) if f"3.{minor}" in taken):
+        python, abi = (3, minor), f"cp3{minor}"
+        fitting = {
+            *tags.cpython_tags(python, [abi], platforms),
+            *tags.compatible_tags(python, abi, platforms),
+        }
+        markers = {"sys_platform": system, "platform_machine": machine, "python_full_version": f"3.{minor}.9"}
+        markers["os_name"] = "nt" if system == "win32" else "posix"
+        for one in (one for one in needed if not one.marker or one.marker.evaluate(markers)):
+            names = [wheel["url"].rpartition("/")[2] for wheel in wheels[one.name, str(one.specifier)]]
+            assert any(parse_wheel_filename(name)[3] & fitting for name in names), f"{one} on 3.{minor}"
 
 
 def test_the_schemas_pass():
