@@ -1,4 +1,4 @@
-# Comments on pull requests from forks and Dependabot, whose own jobs may not write.
+# Comments on pull requests from forks, whose own jobs may not write.
 # It takes effect once it is on the default branch. Do not add a checkout of the pull request.
 name: Agent eval comment
 
@@ -11,9 +11,7 @@ permissions: {}
 
 jobs:
   comment:
-    if: >-
-      github.event.workflow_run.head_repository.full_name != github.repository ||
-      github.event.workflow_run.actor.login == 'dependabot[bot]'
+    if: github.event.workflow_run.head_repository.full_name != github.repository
     runs-on: ubuntu-latest
     permissions:
       actions: read # to fetch the results

@@ -34,6 +34,12 @@ def zipped(files, compression=zipfile.ZIP_DEFLATED):
     return buffer.getvalue()
 
 
+def as_of_version(request, pull):
+    """API version 2026-03-10 drops `merge_commit_sha`, and requests that name no version will move to it."""
+    is_old = request.headers.get("X-GitHub-Api-Version") == "2022-11-28"
+    return {name: value for name, value in pull.items() if is_old or name != "merge_commit_sha"}
+
+
 @dataclass
 class Fault:
     pattern: str
@@ -66,6 +72,7 @@ class FakeGitHub(FakeServer):
         self.pulls = {}
         self.runs = {}
         self.artifacts = []
+        self.lists_newest_first = True  # as GitHub does, without promising to
         self.env = {
             "GITHUB_API_URL": self.url,
             "GITHUB_SERVER_URL": "http://github.localhost",
@@ -77,7 +84,7 @@ class FakeGitHub(FakeServer):
         repository = f"/repos/{REPOSITORY['full_name']}"
         self._routes = [
             ("GET /user", None, self._user),
-            ("POST /graphql", None, lambda request: (200, {"data": {"viewer": {"login": self.login}}})),
+            ("POST /graphql", None, self._graphql),
             (rf"GET {repository}/issues/(\d+)/comments", "pull-requests: read", self._list_comments),
             (rf"POST {repository}/issues/(\d+)/comments", "pull-requests: write", self._create_comment),
             (rf"PATCH {repository}/issues/comments/(\d+)", "pull-requests: write", self._change_comment),
@@ -224,14 +231,16 @@ class FakeGitHub(FakeServer):
         return (422, {"message": "Body is too long (maximum is 65536 characters)"}) if too_long else None
 
     def _pull(self, request, number):
-        return (200, self.pulls[int(number)]) if int(number) in self.pulls else NOT_FOUND
+        return (
+            (200, as_of_version(request, self.pulls[int(number)])) if int(number) in self.pulls else NOT_FOUND
+        )
 
     def _list_pulls(self, request):
         def head(pull):
             return f"{pull['head']['repo']['full_name'].split('/')[0]}:{pull['head']['ref']}"
 
         pulls = [
-            pull
+            as_of_version(request, pull)
             for pull in self.pulls.values()
             if pull["state"] == request.query.get("state", "open")
             and request.query.get("head") in (None, head(pull))
@@ -239,10 +248,47 @@ class FakeGitHub(FakeServer):
         field = "updated_at" if request.query.get("sort") == "updated" else "number"
         return self._page(request, sorted(pulls, key=lambda pull: pull[field], reverse=True))
 
-    def _pulls_of_commit(self, request, sha):
-        return 200, [
+    def _pulls_with(self, sha):
+        return [
             pull for pull in self.pulls.values() if sha in (pull["merge_commit_sha"], pull["head"]["sha"])
         ]
+
+    def _pulls_of_commit(self, request, sha):
+        return 200, [as_of_version(request, pull) for pull in self._pulls_with(sha)]
+
+    def _graphql(self, request):
+        """Knows the three queries by a word of each. Errors come with HTTP 200, as on GitHub."""
+        query, variables = request.json()["query"], request.json()["variables"]
+        if "viewer" in query:
+            return 200, {"data": {"viewer": {"login": self.login}}}
+        if "pull-requests: read" not in self.permissions:
+            return 200, {"data": {"repository": None}, "errors": [{"type": "FORBIDDEN", **FORBIDDEN[1]}]}
+        if "associatedPullRequests" in query:
+            nodes = [self._pull_node(pull) for pull in self._pulls_with(variables["commit"])]
+            result = {"associatedPullRequests": {"nodes": nodes}}
+        else:
+            merged = [pull for pull in self.pulls.values() if pull["merged_at"]]
+            merged.sort(key=lambda pull: pull["updated_at"], reverse=True)
+            end = int(variables["after"] or 0) + 100
+            result = {
+                "nodes": [self._pull_node(pull) for pull in merged[end - 100 : end]],
+                "pageInfo": {"hasNextPage": end < len(merged), "endCursor": str(end)},
+            }
+        return 200, {"data": {"repository": {"result": result}}}
+
+    def _pull_node(self, pull):
+        merged, head = bool(pull["merged_at"]), pull["head"]
+        date = self._git("log", "-1", "--format=%cI", head["sha"], "--")
+        return {
+            "number": pull["number"],
+            "state": "MERGED" if merged else pull["state"].upper(),
+            "updatedAt": pull["updated_at"],
+            "headRefName": head["ref"],
+            "headRefOid": head["sha"],
+            "mergeCommit": {"oid": pull["merge_commit_sha"]} if merged else None,
+            "commits": {"nodes": [{"commit": {"committedDate": date.strip()}}] if date else []},
+            "labels": {"nodes": pull["labels"]},
+        }
 
     def _git(self, *arguments):
         done = subprocess.run(["git", *arguments], cwd=self.git_folder, capture_output=True, encoding="utf-8")
@@ -266,14 +312,13 @@ class FakeGitHub(FakeServer):
         return (200, {"merge_base_commit": {"sha": sha.strip()}}) if sha else NOT_FOUND
 
     def _list_artifacts(self, request, run_id):
-        """Oldest first, as the API promises no order."""
         artifacts = [
             artifact
             for artifact in self.artifacts
             if request.query.get("name") in (None, artifact["name"])
             and run_id in (None, str(artifact["workflow_run"]["id"]))
         ]
-        return self._page(request, artifacts, within="artifacts")
+        return self._page(request, artifacts[:: -1 if self.lists_newest_first else 1], within="artifacts")
 
     def _download(self, request, identifier):
         artifact = next((artifact for artifact in self.artifacts if artifact["id"] == int(identifier)), None)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,14 @@ from agent_eval_action.action import inputs as request_module
 from agent_eval_action.action import python_sdk as sdk
 from agent_eval_action.action import step as action
 from agent_eval_action.action.inputs import Inputs, build_options, install_sdks
+from agent_eval_action.action.publishing import publish
 from agent_eval_action.action.step import TRUNCATED, result_json
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.summary import ExperimentSummary, Summary, read_summary
 from agent_eval_action.reports.ci_files import result_v1
+from agent_eval_action.reports.comment import Links
 from agent_eval_action.running.sdk_versions import PYTHON_REQUIREMENT
 from tests.fakes.github import TOKEN, zipped
 from tests.github.project import AGENT, POLICY, SCRIPT, breaking, git
@@ -376,3 +379,22 @@ def test_the_time_limit_ends_a_hung_agent_with_a_verdict(project, enter, step):
     outputs = step(timeout_minutes="0.03", baseline="none")
     assert (outputs["status"], outputs["incomplete"], outputs["blocks"]) == ("error", "true", "true")
     assert "reached `timeout_minutes`" in reasons(outputs)
+
+
+def test_a_usual_job_makes_at_most_ten_requests_among_2500_artifacts(project, enter, step, github):
+    first = project.open_pull(AGENT | POLICY)
+    enter(job := project.pull_job(first))
+    outputs = step()
+    for number in range(2499):
+        old = github.add_artifact(github.start_run("other", str(number)), outputs["artifact_name"], b"")
+        old["created_at"] = datetime.fromtimestamp(number * 60, UTC).isoformat()
+    run_file = Path(outputs["output_directory"], "run.jsonl").read_bytes()
+    github.add_artifact(job.run_id, outputs["artifact_name"], zipped({"run.jsonl": run_file}))
+    project.merge(first)
+
+    context = enter(project.pull_job(project.open_pull(breaking("c3"))))
+    github.requests.clear()
+    summary = summary_of(step())
+    publish(context, summary, "eval", Links())
+    assert (summary.status, summary.baseline.exact, len(github.bodies(2))) == ("regression", True, 1)
+    assert len(github.calls()) <= 10

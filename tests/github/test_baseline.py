@@ -20,7 +20,7 @@ from agent_eval_action.kit.history import load_history
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.run_file import lines_of, read_run
 from agent_eval_action.model.runs import Git
-from tests.fakes.github import TOKEN, zipped
+from tests.fakes.github import TOKEN, now, zipped
 from tests.fakes.server import FakeServer
 from tests.support import make_run, summary_of, trial, write
 
@@ -187,11 +187,55 @@ def test_long_histories_and_listings_are_paged(project, store, search, github):
     commit = f"commit refs/heads/main\ncommitter t <t> {int(datetime.now().timestamp())} +0000\ndata 0\n"
     project.git("fast-import", stdin=f"{commit}from {base}\n{commit * 229}".encode())
     for number in range(120):
-        github.add_pull("other", str(number)).update(state="closed", updated_at="2099-01-01T00:00:00Z")
+        merged = {"state": "closed", "merged_at": now(), "merge_commit_sha": f"merge{number}"}
+        github.add_pull("other", str(number)).update(merged, updated_at="2099-01-01T00:00:00Z")
         github.add_artifact(github.start_run("other", str(number)), "agent-eval-eval", b"")
     baseline = search()
     assert (ids(baseline), baseline.distance) == (["far back"], 230)
     assert len(github.calls()) == 8
+
+
+def add_open_pull_runs(github, count, first_minute):
+    """One a minute, the first of them that many minutes from now."""
+    for number in range(count):
+        artifact = github.add_artifact(github.start_run("other", f"head{number}"), "agent-eval-eval", b"")
+        artifact["created_at"] = (datetime.now(UTC) + timedelta(minutes=first_minute + number)).isoformat()
+
+
+@pytest.mark.parametrize(("newer", "newest_first", "pages"), [(30, True, 1), (250, True, 3), (30, False, 4)])
+def test_the_listing_is_read_only_as_far_as_the_baseline(
+    project, store, search, github, newer, newest_first, pages
+):
+    github.lists_newest_first = newest_first
+    add_open_pull_runs(github, 350, first_minute=-1000)
+    pull = project.open_pull({"a": "1"})
+    store(project.pull_job(pull), "merged")
+    project.merge(pull)
+    project.commit({"b": "1"})  # has no run, which the dates show without reading every page
+    add_open_pull_runs(github, newer, first_minute=1)
+    baseline = search()
+    assert (ids(baseline), baseline.distance) == (["merged"], 1)
+    assert len(github.calls("/artifacts$")) == pages
+
+
+def test_a_complete_run_is_found_on_a_later_page_than_a_cancelled_one(project, store, search, github):
+    store(project.branch_job(), "complete")
+    add_open_pull_runs(github, 150, first_minute=1)
+    store(project.branch_job(), "cancelled", finished=False)["created_at"] = "2099-01-01T00:00:00Z"
+    assert ids(search()) == ["complete"]
+    assert len(github.calls("/zip")) == 2
+
+
+def test_every_request_names_the_api_version(project, store, search, github):
+    store(project.branch_job(), "base")
+    search()
+    assert {request.headers.get("X-GitHub-Api-Version") for request in github.requests} == {"2026-03-10"}
+
+
+def test_merged_pull_requests_that_cannot_be_read_name_the_permission(project, store, search, github):
+    store(project.pull_job(project.open_pull({"a": "1"})), "open")
+    github.permissions.remove("pull-requests: read")
+    assert search().state == "unavailable" and "Add `pull-requests: read`" in search().source
 
 
 @pytest.mark.parametrize("route", ["/artifacts$", "/commits", "/zip"])

@@ -145,11 +145,12 @@ def test_a_refused_comment_names_the_permission_and_leaves_the_summary(pull, git
 
 
 @pytest.mark.parametrize("author", ["fork", "dependabot[bot]"])
-def test_forks_and_dependabot_get_the_summary_and_the_way_to_a_comment(project, enter, monkeypatch, author):
+def test_a_fork_is_told_of_the_relay_and_dependabot_of_the_permission(project, enter, monkeypatch, author):
     enter(project.pull_job(project.open_pull({"a": "1"}, fork=author == "fork")))
     monkeypatch.setenv("GITHUB_ACTOR", author)
     project.github.permissions.remove("pull-requests: write")
-    assert "`workflow_run`" in publish(REGRESSED)
+    printed = publish(REGRESSED)
+    assert "`pull-requests: write`" in printed and ("`workflow_run`" in printed) == (author == "fork")
     assert "❌" in job_summary()
 
 
@@ -269,6 +270,15 @@ def test_workflow_run_passes_over_what_is_not_a_valid_summary(fork_run, github, 
     relay(fork_run(artifacts | {"agent-eval-empty": {}}))
     assert len(github.bodies(2)) == 1
     assert capsys.readouterr().out.count("::warning") == 5
+
+
+def test_workflow_run_leaves_the_comment_that_the_job_itself_wrote(project, enter, github):
+    enter(job := project.pull_job(project.open_pull({"a": "1"})))
+    publish(PASSED, "--key=eval", "--report-url=http://github.localhost/report")
+    [own] = github.bodies(1)
+    github.add_artifact(job.run_id, "agent-eval-eval", zipped({"summary.json": msgspec.json.encode(PASSED)}))
+    relay(enter(project.workflow_run_job(job)))
+    assert github.bodies(1) == [own] and "[Report](" in own
 
 
 def test_workflow_run_does_not_comment_for_an_outdated_commit(fork_run, project, github):

@@ -20,9 +20,9 @@ from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary, read_summary
 from agent_eval_action.reports.comment import Links, render_comment
 
-READ_ONLY_ADVICE = (
-    " A fork's pull request gets a read-only token whatever the workflow asks for, and by default so does "
-    "Dependabot's: comment on those from a `workflow_run` workflow, with `publish_workflow_run: true`."
+FORK_ADVICE = (
+    " A fork's pull request gets a read-only token whatever the workflow asks for. Comment on it from a "
+    "`workflow_run` workflow, with `publish_workflow_run: true`."
 )
 
 
@@ -49,17 +49,19 @@ def publish(context: Context, summary: Summary, key: str, links: Links, *, comme
         post(context, number, key, text, stamp)
 
 
-def post(context: Context, pull_number: int, key: str, text: str, stamp: Stamp) -> None:
+def post(
+    context: Context, pull_number: int, key: str, text: str, stamp: Stamp, *, relayed: bool = False
+) -> None:
     try:
-        written = StickyComment(Api(context), pull_number, key).write(text, stamp)
+        written = StickyComment(Api(context), pull_number, key, relayed=relayed).write(text, stamp)
     except GitHubError as error:
-        advice = READ_ONLY_ADVICE if error.status == 403 and context.has_read_only_token else ""
+        advice = FORK_ADVICE if error.status == 403 and context.is_from_fork else ""
         problem = f"The comment was not posted. {error}{advice}"
         annotate("warning", problem)
         add_to_summary(f"> {problem}")
         return
     url = context.pull_url(pull_number)
-    print(f"Commented on {url}" if written else f"Left a newer run's comment as it is on {url}")
+    print(f"Commented on {url}" if written else f"Left the comment of this run or a newer one on {url}")
 
 
 MAX_COMMENTS = 20
@@ -89,7 +91,7 @@ def relay(context: Context) -> None:
         add_to_summary(text)
         stamp = Stamp(run.id, run.run_attempt, run.head_sha, has_cases(summary))
         for number in pulls:
-            post(context, number, key, text, stamp)
+            post(context, number, key, text, stamp, relayed=True)
 
 
 def _open_pulls(api: Api, run: WorkflowRun) -> list[int]:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from agent_eval_action.baselines.comparable import MAX_POOLED
 from agent_eval_action.errors import UserError, suggest
-from agent_eval_action.github.artifacts import BranchArtifact, list_artifacts, walk
+from agent_eval_action.github.artifacts import BranchArtifact, Listing, list_artifacts, walk
 from agent_eval_action.github.context import Context, annotate
 from agent_eval_action.github.keys import artifact_name, chosen_key, key_of
 from agent_eval_action.github.rest import Api, GitHubError
@@ -34,15 +34,11 @@ def find_baseline(context: Context, key: str, target: Target) -> Baseline:
 
 
 def _search(api: Api, key: str, target: Target, scratch: Path) -> Baseline:
-    artifacts = [
-        artifact
-        for artifact in list_artifacts(api, name=artifact_name(key))
-        if artifact.workflow_run and artifact.workflow_run.id != api.context.run_id
-    ]
+    listing = Listing(api, name=artifact_name(key))
     base_tree = None
     unreadable = None
     downloads_left = MAX_DOWNLOADS
-    for distance, (commit, candidates) in enumerate(walk(api, artifacts, target.branch, target.commit)):
+    for commit, distance, candidates in walk(api, listing, target.branch, target.commit):
         base_tree = base_tree or commit.commit.tree.sha
         found: list[tuple[BranchArtifact, Run]] = []
         for candidate in candidates:
@@ -94,12 +90,12 @@ def _choose(
 
 def download_history(api: Api, branch: str, key: str | None, out: Path) -> Iterator[Path]:
     """Yield an output folder for each run that could be the branch's baseline, newest commit first."""
-    artifacts = list_artifacts(api, name=artifact_name(chosen_key(key) if key else _only_key(api)))
-    if not artifacts:
+    listing = Listing(api, name=artifact_name(chosen_key(key) if key else _only_key(api)))
+    if not listing.read_page():
         raise UserError(f"No artifact has the key `{key}`. {suggest(key or '', _keys(api))}")
     commits: list[str] = []
-    for commit, candidates in walk(api, artifacts, branch, branch):
-        commits[:0] = [commit.sha] if candidates else []
+    for commit, _, candidates in walk(api, listing, branch, branch):
+        commits[:0] = [commit.sha] if candidates and commit.sha not in commits else []
         for candidate in candidates:
             artifact = candidate.artifact
             folder = out / f"{artifact.created_at:%Y%m%dT%H%M%S}-{artifact.id}"

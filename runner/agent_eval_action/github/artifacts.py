@@ -5,12 +5,13 @@ import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.github.context import Artifact, Commit, PullRequest
+from agent_eval_action.github.context import Artifact, Commit
+from agent_eval_action.github.merges import Merges
 from agent_eval_action.github.rest import Api, GitHubError
 from agent_eval_action.model.run_file import MAX_FILE_BYTES, RUN_FILE, read_run
 from agent_eval_action.model.runs import Run
@@ -22,12 +23,36 @@ MAX_DOWNLOAD_BYTES = 2**30
 MAX_BYTES = {RUN_FILE: MAX_FILE_BYTES, SUMMARY_FILE: 32 * 2**20}
 
 
-def list_artifacts(api: Api, path: str = "/actions/artifacts", **query: str) -> list[Artifact]:
-    """Those that have not expired, newest first."""
-    pages = islice(api.pages(path, Artifact, PERMISSION, within="artifacts", **query), MAX_PAGES)
-    # An upload between two pages shows one artifact twice.
-    live = {artifact.id: artifact for artifact in chain.from_iterable(pages) if not artifact.expired}
-    return sorted(live.values(), key=lambda artifact: (artifact.created_at, artifact.id), reverse=True)
+class Listing:
+    """Artifacts that have not expired, read a page at a time."""
+
+    def __init__(self, api: Api, path: str = "/actions/artifacts", **query: str) -> None:
+        self._pages = islice(api.pages(path, Artifact, PERMISSION, within="artifacts", **query), MAX_PAGES)
+        self._live: dict[int, Artifact] = {}  # an upload between two pages shows one artifact twice
+        self._reached: datetime | None = None  # every artifact that is still unread is older
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        """Those read so far, newest first."""
+        return sorted(self._live.values(), key=lambda one: (one.created_at, one.id), reverse=True)
+
+    def read_page(self, back_to: datetime | None = None) -> bool:
+        """Returns False if there is no further page, or it could hold nothing made since `back_to`."""
+        if back_to and self._reached and self._reached < back_to:
+            return False
+        if not (page := next(self._pages, None)):
+            return False
+        self._live |= {artifact.id: artifact for artifact in page if not artifact.expired}
+        # GitHub lists the newest first, but does not promise to.
+        self._reached = page[-1].created_at if page[0].created_at > page[-1].created_at else None
+        return True
+
+
+def list_artifacts(api: Api, path: str = "/actions/artifacts") -> list[Artifact]:
+    listing = Listing(api, path)
+    while listing.read_page():
+        pass
+    return listing.artifacts
 
 
 def extract(api: Api, artifact: Artifact, names: Collection[str], folder: Path) -> list[str]:
@@ -58,7 +83,7 @@ def _check(entry: zipfile.ZipInfo) -> None:
         raise UserError(f"Its {entry.filename} is over the limit of {limit >> 20} MiB.")
 
 
-MAX_HISTORY_PAGES = 10  # of commits, and of closed pull requests
+MAX_COMMIT_PAGES = 10
 
 
 @dataclass(frozen=True)
@@ -94,42 +119,60 @@ def _tested_commit(run: Run) -> str | None:
 
 
 def walk(
-    api: Api, artifacts: list[Artifact], branch: str, start: str
-) -> Iterator[tuple[Commit, list[BranchArtifact]]]:
-    """Each commit from `start` back, with its runs: those on the branch, then its pull request's."""
-    heads: dict[str | None, list[tuple[Artifact, str]]] = {}
-    for artifact in artifacts:
-        origin = artifact.workflow_run
-        # A fork's pull request can upload any file under any name, from a branch of any name.
-        if origin and origin.repository_id and origin.head_repository_id == origin.repository_id:
-            heads.setdefault(origin.head_sha, []).append((artifact, origin.head_branch or ""))
-    if not heads:
-        return
+    api: Api, listing: Listing, branch: str, start: str
+) -> Iterator[tuple[Commit, int, list[BranchArtifact]]]:
+    """Each commit from `start` back, with its distance from `start` and its runs.
 
+    The listing is read only as far as the caller goes, so one commit's runs may come in several batches.
+    """
+    while not (heads := _by_head(listing, api.context.run_id)):
+        if not listing.read_page():
+            return
     trunks = {branch, api.context.event.repository.default_branch or branch}
     queues = tuple(f"gh-readonly-queue/{trunk}/" for trunk in trunks)
-    has_other_branches = any(name != branch for runs in heads.values() for _, name in runs)
     merges = Merges(api)
-    for commit in _ancestors(api, start, oldest=artifacts[-1]):
-        found = [
-            BranchArtifact(artifact, commit, None)
-            for artifact, name in heads.get(commit.sha, [])
-            if name in trunks or name.startswith(queues)
-        ]
-        if has_other_branches and (pull := merges.merged_as(commit)):
-            found += [
-                BranchArtifact(artifact, commit, pull.number)
-                for artifact, name in heads.get(pull.head.sha, [])
-                if name == pull.head.ref
+    seen: set[int] = set()
+    for distance, commit in enumerate(_ancestors(api, start, listing)):
+        while True:
+            found = [
+                BranchArtifact(artifact, commit, None)
+                for artifact, name in heads.get(commit.sha, [])
+                if name in trunks or name.startswith(queues)
             ]
-        yield commit, found
+            dates = [commit.commit.committer.date]  # no run is older than the commit that it tests
+            has_other_branches = any(name != branch for runs in heads.values() for _, name in runs)
+            if has_other_branches and (pull := merges.merged_as(commit)):
+                found += [
+                    BranchArtifact(artifact, commit, pull.number)
+                    for artifact, name in heads.get(pull.head_ref_oid, [])
+                    if name == pull.head_ref_name
+                ]
+                dates += [one.commit.committed_date for one in pull.commits.nodes]
+            yield commit, distance, [one for one in found if one.artifact.id not in seen]
+            seen.update(one.artifact.id for one in found)
+            if not listing.read_page(back_to=min(dates)):
+                break
+            heads = _by_head(listing, api.context.run_id)
 
 
-def _ancestors(api: Api, start: str, oldest: Artifact) -> Iterator[Commit]:
+def _by_head(listing: Listing, own_run_id: int) -> dict[str | None, list[tuple[Artifact, str]]]:
+    """Other runs' artifacts by their commit, each with its branch."""
+    heads: dict[str | None, list[tuple[Artifact, str]]] = {}
+    for artifact in listing.artifacts:
+        origin = artifact.workflow_run
+        if not origin or origin.id == own_run_id:
+            continue
+        # A fork's pull request can upload any file under any name, from a branch of any name.
+        if origin.repository_id and origin.head_repository_id == origin.repository_id:
+            heads.setdefault(origin.head_sha, []).append((artifact, origin.head_branch or ""))
+    return heads
+
+
+def _ancestors(api: Api, start: str, listing: Listing) -> Iterator[Commit]:
     """The commits that were once the branch's tip, newest first. It follows first parents only."""
     listed: dict[str, Commit] = {}
     wanted: str | None = None
-    for page in islice(api.pages("/commits", Commit, "contents: read", sha=start), MAX_HISTORY_PAGES):
+    for page in islice(api.pages("/commits", Commit, "contents: read", sha=start), MAX_COMMIT_PAGES):
         listed |= {commit.sha: commit for commit in page}
         wanted = wanted or next(iter(listed), None)
         commit = None
@@ -139,27 +182,5 @@ def _ancestors(api: Api, start: str, oldest: Artifact) -> Iterator[Commit]:
             if not commit.parents:
                 return
             wanted = commit.parents[0].sha
-        if commit and commit.commit.committer.date < oldest.created_at:
+        if commit and commit.commit.committer.date < listing.artifacts[-1].created_at:
             return
-
-
-class Merges:
-    """Finds the pull request that was merged as a commit, reading closed ones a page at a time."""
-
-    def __init__(self, api: Api) -> None:
-        query = {"state": "closed", "sort": "updated", "direction": "desc"}
-        self._pages = islice(
-            api.pages("/pulls", PullRequest, "pull-requests: read", **query), MAX_HISTORY_PAGES
-        )
-        self._merged: dict[str | None, PullRequest] = {}
-        self._reached: datetime | None = None  # when the last one read was updated
-
-    def merged_as(self, commit: Commit) -> PullRequest | None:
-        date = commit.commit.committer.date
-        # Pages go back by update time, and a merge is an update.
-        while commit.sha not in self._merged and (self._reached is None or self._reached >= date):
-            if not (page := next(self._pages, None)):
-                break
-            self._merged |= {pull.merge_commit_sha: pull for pull in page if pull.merged_at}
-            self._reached = page[-1].updated_at
-        return self._merged.get(commit.sha)

@@ -36,9 +36,6 @@ class PullRequest(Struct):
     head: Branch = msgspec.field(default_factory=Branch)
     base: Branch = msgspec.field(default_factory=Branch)
     labels: list[Label] = []
-    merge_commit_sha: str | None = None  # of a trial merge, until `merged_at` is set
-    merged_at: datetime | None = None
-    updated_at: datetime | None = None
 
 
 class Sha(Struct):
@@ -139,11 +136,9 @@ class Context:
         return (pull.number or self.event.number) if pull else None
 
     @property
-    def has_read_only_token(self) -> bool:
-        """GitHub ignores a workflow's write permissions for a fork, and by default for Dependabot."""
+    def is_from_fork(self) -> bool:
         pull = self.event.pull_request
-        from_fork = bool(pull and pull.head.repo and pull.head.repo.full_name not in ("", self.repository))
-        return from_fork or variable("GITHUB_ACTOR") == "dependabot[bot]"
+        return bool(pull and pull.head.repo and pull.head.repo.full_name not in ("", self.repository))
 
     def pull_url(self, number: int) -> str:
         return f"{self.server_url}/{self.repository}/pull/{number}"

@@ -8,8 +8,9 @@ from functools import cached_property
 from github import GithubException, UnknownObjectException
 from github.IssueComment import IssueComment
 
-from agent_eval_action.github.context import Context, PullRequest, annotate, variable
+from agent_eval_action.github.context import Context, Label, PullRequest, annotate, variable
 from agent_eval_action.github.keys import are_siblings
+from agent_eval_action.github.merges import labels_of_commit
 from agent_eval_action.github.rest import Api, GitHubError
 
 PERMISSION = "pull-requests: write"
@@ -35,7 +36,9 @@ class OwnComment:
 
 
 class StickyComment:
-    def __init__(self, api: Api, pull_number: int, key: str) -> None:
+    def __init__(self, api: Api, pull_number: int, key: str, *, relayed: bool = False) -> None:
+        """A `relayed` comment lacks the links, so it never replaces the one that the job itself wrote."""
+        self._relayed = relayed
         self._api = api
         self._number = pull_number
         self._issue = api.github.get_repo(api.context.repository).get_issue(pull_number)
@@ -49,6 +52,8 @@ class StickyComment:
 
     def _write(self, body: str, stamp: Stamp) -> bool:
         posted = self._posted()
+        if self._relayed and any((one.key, one.stamp) == (self._key, stamp) for one in posted):
+            return False
         if not any(one.key == self._key for one in posted):
             created = OwnComment(self._issue.create_comment(body), self._key, stamp)
             # Another job may have posted in the same moment.
@@ -111,20 +116,17 @@ ACCEPT_LABEL = "agent-eval:accept"
 def is_accepted(context: Context) -> bool:
     """Whether the pull request, open or just merged, has the label now. A re-run's event would be stale."""
     try:
-        return any(label.name.lower() == ACCEPT_LABEL for pull in _pulls(context) for label in pull.labels)
+        return any(label.name.lower() == ACCEPT_LABEL for label in _labels(context))
     except GitHubError as error:
         annotate("notice", f"Could not look for the label {ACCEPT_LABEL}, so it does not count. {error}")
         return False
 
 
-def _pulls(context: Context) -> list[PullRequest]:
-    permission = "pull-requests: read"
+def _labels(context: Context) -> list[Label]:
     group = context.event.merge_group
     queued = re.search(r"/pr-(\d+)-\w+$", group.head_ref) if group else None
     if number := int(queued[1]) if queued else context.pull_number:
-        return [Api(context).get(f"/pulls/{number}", PullRequest, permission)]
+        return Api(context).get(f"/pulls/{number}", PullRequest, "pull-requests: read").labels
     if variable("GITHUB_EVENT_NAME") != "push":
         return []
-    commit = variable("GITHUB_SHA")
-    pulls = Api(context).get(f"/commits/{commit}/pulls", list[PullRequest], permission)
-    return [pull for pull in pulls if not pull.merged_at or pull.merge_commit_sha == commit]
+    return labels_of_commit(Api(context), variable("GITHUB_SHA"))

@@ -1,5 +1,6 @@
 """PyGithub with bounded retries, and failures that say what to change."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -19,6 +20,8 @@ ATTEMPTS = 4
 MAX_WAIT_S = 120  # over all the requests of one client
 TIMEOUT_S = 20
 PAGE_SIZE = 100
+API_VERSION = "2026-03-10"
+ENTERPRISE_API_VERSION = "2022-11-28"  # a server refuses a version that is newer than itself
 
 
 class GitHubError(UserError):
@@ -36,10 +39,12 @@ class Api:
         if not context.repository:
             raise GitHubError("No repository is named. Set GITHUB_REPOSITORY to OWNER/NAME.")
         self.context = context
+        self._version = ENTERPRISE_API_VERSION if context.api_url.endswith("/api/v3") else API_VERSION
         # PyGithub's own retry would repeat a POST that had been stored.
         self.github = Github(
             auth=Auth.Token(context.token),
             base_url=context.api_url,
+            api_version=self._version,
             timeout=TIMEOUT_S,
             per_page=PAGE_SIZE,
             lazy=True,
@@ -74,6 +79,26 @@ class Api:
     def get(self, path: str, shape: type[T], permission: str) -> T:
         return _convert(self._get(path, permission, {})[1], shape)
 
+    def query(self, text: str, shape: type[T], permission: str, **variables: str | None) -> T:
+        """The `result` field of a GraphQL query on the repository, which gets `$owner` and `$name`."""
+        owner, _, name = self.context.repository.partition("/")
+
+        def ask() -> Any:
+            try:
+                return self.github.requester.graphql_query(text, {"owner": owner, "name": name, **variables})[
+                    1
+                ]
+            except GithubException as error:
+                # GraphQL states these in the body of an HTTP 200.
+                if re.search(r"\b(FORBIDDEN|RATE_LIMITED|RATE_LIMIT)\b", str(error.data)):
+                    raise GithubException(403, error.data, error.headers) from None
+                raise
+
+        answer = self.attempt(ask, permission)
+        for key in ("data", "repository", "result"):
+            answer = _convert(answer, dict).get(key)
+        return _convert(answer, shape)
+
     def pages(
         self, path: str, shape: type[T], permission: str, *, within: str | None = None, **query: str
     ) -> Iterator[list[T]]:
@@ -92,7 +117,10 @@ class Api:
             # `requests` drops the token on the redirect to storage, which would refuse it.
             with requests.get(
                 f"{self.context.api_url}/repos/{self.context.repository}{path}",
-                headers={"Authorization": f"Bearer {self.context.token}"},
+                headers={
+                    "Authorization": f"Bearer {self.context.token}",
+                    "X-GitHub-Api-Version": self._version,
+                },
                 stream=True,
                 timeout=TIMEOUT_S,
             ) as response:
