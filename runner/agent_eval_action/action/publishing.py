@@ -61,7 +61,7 @@ def post(
         add_to_summary(f"> {problem}")
         return
     url = context.pull_url(pull_number)
-    print(f"Commented on {url}" if written else f"Left the comment of this run or a newer one on {url}")
+    print(f"Commented on {url}" if written else f"Left this or a newer run's comment as it is on {url}")
 
 
 MAX_COMMENTS = 20

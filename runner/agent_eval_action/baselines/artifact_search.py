@@ -38,7 +38,7 @@ def _search(api: Api, key: str, target: Target, scratch: Path) -> Baseline:
     base_tree = None
     unreadable = None
     downloads_left = MAX_DOWNLOADS
-    for commit, distance, candidates in walk(api, listing, target.branch, target.commit):
+    for commit, distance, candidates in walk(api, listing, target.branch, target.commit, api.context.run_id):
         base_tree = base_tree or commit.commit.tree.sha
         found: list[tuple[BranchArtifact, Run]] = []
         for candidate in candidates:

@@ -119,13 +119,13 @@ def _tested_commit(run: Run) -> str | None:
 
 
 def walk(
-    api: Api, listing: Listing, branch: str, start: str
+    api: Api, listing: Listing, branch: str, start: str, skipped_run: int | None = None
 ) -> Iterator[tuple[Commit, int, list[BranchArtifact]]]:
     """Each commit from `start` back, with its distance from `start` and its runs.
 
     The listing is read only as far as the caller goes, so one commit's runs may come in several batches.
     """
-    while not (heads := _by_head(listing, api.context.run_id)):
+    while not (heads := _by_head(listing, skipped_run)):
         if not listing.read_page():
             return
     trunks = {branch, api.context.event.repository.default_branch or branch}
@@ -152,15 +152,15 @@ def walk(
             seen.update(one.artifact.id for one in found)
             if not listing.read_page(back_to=min(dates)):
                 break
-            heads = _by_head(listing, api.context.run_id)
+            heads = _by_head(listing, skipped_run)
 
 
-def _by_head(listing: Listing, own_run_id: int) -> dict[str | None, list[tuple[Artifact, str]]]:
-    """Other runs' artifacts by their commit, each with its branch."""
+def _by_head(listing: Listing, skipped_run: int | None) -> dict[str | None, list[tuple[Artifact, str]]]:
+    """The repository's own artifacts by their commit, each with its branch."""
     heads: dict[str | None, list[tuple[Artifact, str]]] = {}
     for artifact in listing.artifacts:
         origin = artifact.workflow_run
-        if not origin or origin.id == own_run_id:
+        if not origin or origin.id == skipped_run:
             continue
         # A fork's pull request can upload any file under any name, from a branch of any name.
         if origin.repository_id and origin.head_repository_id == origin.repository_id:
