@@ -64,7 +64,7 @@ def test_init_leaves_an_upstream_workflow_and_says_which_line_to_change():
     write(".github/workflows/ci.yml", "uses: langfuse/experiment-action@v1")
     said = "\n".join(initialise())
     assert "Change its `uses:`" in said and "agent-eval run gate.ts" in said
-    assert tomllib.loads(Path("agent-eval.toml").read_text()) == {} and len(files()) == 3
+    assert tomllib.loads(Path("agent-eval.toml").read_text()) == {"reuse": True} and len(files()) == 3
 
 
 GOOD = "def experiment(context):\n    context.run_experiment(name='x', data=items(2), task=echo, evaluators=[exact])"

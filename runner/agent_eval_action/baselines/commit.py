@@ -18,7 +18,10 @@ SAME_SERVER = (
 
 
 def commit_baseline(ref: str, runner: Runner) -> Baseline:
-    if not runner.candidate.experiments:
+    candidate = runner.candidate  # with reuse, it has yet to run
+    if not candidate.experiments and any(
+        script.trouble or script.finished for script in candidate.scripts.values()
+    ):
         return Baseline()
     if runner.calls_endpoint:
         return Baseline("unavailable", SAME_SERVER)

@@ -42,6 +42,9 @@ baseline_option = click.option(
     metavar="RUN",
     help="A run, an approved file, git:REF, langfuse:EXPERIMENT or none. Repeat to pool runs.",
 )
+reuse_option = click.option(
+    "--reuse/--no-reuse", default=None, help="Reuse the baseline's model replies [default: the policy's]."
+)
 notebook_option = click.option("--notebook/--no-notebook", default=True, help="Execute the report.")
 
 
@@ -89,6 +92,7 @@ def show(outcome: Outcome) -> int:
 )
 @click.option("--max-spend-usd", type=AMOUNT, metavar="USD", help="Start no more cases after spending this.")
 @click.option("--max-cases-per-minute", type=AMOUNT, metavar="N", help="Start cases no faster than this.")
+@reuse_option
 @python_option
 @click.option("--shard", callback=_shard, metavar="I/N", help="Run one part of the cases, for `merge`.")
 @click.option(
@@ -124,6 +128,7 @@ def compare(path: str, **options: Any) -> int:
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="RUN...")
 @verdict_options
+@reuse_option
 @python_option
 def merge(**options: Any) -> int:
     """Join shards into one verdict.

@@ -52,6 +52,7 @@ def _join(shards: list[Run]) -> Run:
         for path, script in shard.scripts.items():
             own = joined.scripts[path]
             own.duration_s = max(own.duration_s, script.duration_s)
+            own.why_live = script.why_live | own.why_live
             own.prompts = sorted({*own.prompts, *script.prompts})
             own.warnings = list(
                 dict.fromkeys(filter(None, [*own.warnings, *script.warnings, script.trouble]))

@@ -18,6 +18,7 @@ from agent_eval_action.home import HOME, home
 from agent_eval_action.jobs import setup
 from agent_eval_action.jobs.gate import gate_for, own_approved
 from agent_eval_action.jobs.outputs import report_verdict, warm_report
+from agent_eval_action.jobs.reuse_sources import note_live_calls, prepare_reuse
 from agent_eval_action.jobs.settle import settle
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.jobs.stored import under_policy
@@ -106,7 +107,9 @@ def run_to_verdict(
         own_approved(policy)  # a damaged file must show before any agent call
         _open_folder(folder, candidate, options.resume)
 
+        find_baseline = prepare_reuse(options, runner, find_baseline, merging=shards is not None)
         runner.measure(shards)
+        note_live_calls(runner)
         baseline, gate = gate_for(options, policy, candidate, find_baseline(candidate))
         verdict = settle(runner, baseline, gate, lambda: options.set_baseline or options.accepted())
         if options.set_baseline:
@@ -130,7 +133,7 @@ def _start_chain(candidate: Run, folder: Path) -> None:
 
 def _source(options: Options, runner: Runner) -> Source:
     named, candidate, kept = options.baseline, runner.candidate, runner.folder / BASELINE_FILE
-    if candidate.shard:
+    if candidate.shard and not runner.state.policy.reuse:
         return lambda _: Baseline()
     if callable(named):
         search = ThreadPoolExecutor(1).submit(named)

@@ -51,6 +51,8 @@ class Options:
     confirm_budget: int | None = None
     max_spend_usd: float | None = None
     max_cases_per_minute: float | None = None
+    reuse: bool | None = None
+    previous_run: Callable[[], Run | None] | None = None  # finds the pull request's, to reuse its replies
     python: str | None = None
     node_modules: Path | None = None
     notebook: bool | Path = True  # a path names the team's own notebook
@@ -86,6 +88,7 @@ OVERRIDES = (
     "confirm_budget",
     "max_spend_usd",
     "max_cases_per_minute",
+    "reuse",
 )
 # Variables by which the shards of one run know each other: ours, then GitHub's, GitLab's and others'.
 GROUP_VARIABLES = (

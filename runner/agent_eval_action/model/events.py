@@ -21,6 +21,10 @@ MODEL_PATH = (
     r"(/completions|/responses|/v1/messages|/embeddings|/model/.+/(converse|invoke)[a-z-]*|/models/[^/]+:"
     r"((streamG|g)enerateContent|embedContent|batchEmbedContents|(streamR|r)awPredict|predict))$"
 )
+# The headers that choose what a model does. No other leaves the harness, and these only enter a digest.
+MODEL_SETTINGS = (
+    r"^(anthropic-(beta|version)|openai-beta|x-amzn-bedrock-.+|x-portkey-(config|provider)|.*-model(-.+)?)$"
+)
 MODEL_BODY = r'"(model|messages|contents?|prompt|inputText|texts)"\s*:'
 
 
@@ -41,6 +45,7 @@ class Job(Struct):
     base_url_names: tuple[str, ...] = ()
     model_path: str = MODEL_PATH
     model_body: str = MODEL_BODY
+    model_settings: str = MODEL_SETTINGS
 
 
 class Replay(Struct):
@@ -63,6 +68,7 @@ class Plan(Struct):
     # The script sees only some items. Scores made outside a trial are not sent to Langfuse.
     partial: bool = False
     paced: bool = False  # send `Ready` before each entry that is not a replay
+    reuse: bool = False  # send `Asking` before each model call
     last: bool = False  # run no run evaluators; after the experiment, flush and end the script
     run_name: str | None = None  # in place of the script's
     experiment_id: str | None = None  # in place of a random one, so that several processes share it
@@ -84,7 +90,7 @@ class Span(Struct, gc=False):
 
 
 class ModelCall(Struct, gc=False):
-    """A request to a model and its raw reply. Neither is masked, and no header is sent."""
+    """A request to a model and its raw reply. Neither is masked."""
 
     url: str  # without the query and the user, which may hold keys
     request: str
@@ -96,6 +102,20 @@ class ModelCall(Struct, gc=False):
     error: str | None = None  # the type of the exception that sending raised
     parent: str | None = None  # the span that was current
     judge: bool = False  # made by an evaluator, not by the task
+    query: str = ""  # this and `settings` tell requests apart, and are never stored
+    settings: dict[str, str] = {}  # the headers that `MODEL_SETTINGS` matches, by their lower-case names
+    reused: str | None = None  # the id of the stored reply that it was given
+
+
+class Answer(Struct):
+    """With no `reply_id` and no `probe`, the call is live."""
+
+    answers: int  # the `number` of the event
+    probe: bool = False  # send the request, read its whole reply, and show that in `Probed`
+    reply_id: str | None = None
+    body: str = ""
+    binary: bool = False
+    content_type: str = ""
 
 
 class Item(Struct):
@@ -159,6 +179,24 @@ class Returned(HarnessEvent, tag="returned"):
     """The task that `Started` announced has returned, raised or been given up on."""
 
     entry: int
+
+
+class Asking(HarnessEvent, tag="asking"):
+    """A model call is about to be sent. Reply, in any order among the others: an `Answer`."""
+
+    number: int  # unique in the process
+    entry: int
+    call: ModelCall
+    may_wait: bool = True  # False where waiting for the answer holds up other trials' calls
+
+
+class Probed(HarnessEvent, tag="probed"):
+    """The live call that an `Answer` asked for. The script never sees its reply. Reply: an `Answer`."""
+
+    number: int
+    entry: int
+    call: ModelCall
+    question: int  # the number of the `Asking`
 
 
 class Unmasked(HarnessEvent, tag="unmasked"):
@@ -241,6 +279,8 @@ AnyEvent = (
     | Ready
     | Started
     | Returned
+    | Asking
+    | Probed
     | Unmasked
     | Finished
     | Recorded

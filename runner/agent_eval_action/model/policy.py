@@ -169,6 +169,10 @@ class Policy(PolicyTable):
     baseline: Annotated[str | None, about("A file that `agent-eval approve` wrote, to gate against.")] = None
     confirm: Annotated[bool, about("Run cases again where there is doubt, to tell a loss from noise.")] = True
     confirm_budget: Annotated[int, Meta(ge=0), about("The most extra agent calls to spend on that.")] = 200
+    reuse: Annotated[bool, about("Reuse the baseline's model replies where a request is unchanged.")] = False
+    live_when_changed: Annotated[
+        list[str], about("Files, folders or globs. No reply is reused from before a change to one of them.")
+    ] = []
     trials: Annotated[Count, about("How many times to run each case.")] = 1
     max_concurrency: Annotated[Count | None, about("Cases at one time. It beats the script's own.")] = None
     case_timeout_s: Annotated[Positive | None, about("Seconds after which a case counts as crashed.")] = None

@@ -17,7 +17,7 @@ MIN_SECRET_LENGTH = 8
 HIDDEN = "[secret]"
 WITHHELD = "(text withheld)"
 # Fields that hold our own vocabulary. A password such as "langfuse" must not corrupt them.
-VOCABULARY = {"kind", "stage", "source", "scope", "provider", "project_url", "url"}
+VOCABULARY = {"kind", "stage", "source", "scope", "provider", "project_url", "url", "reused"}
 
 T = TypeVar("T")
 
@@ -126,6 +126,7 @@ class Privacy:
             scores=list(map(self._score, graded.scores)),
             failures=list(map(self._failure, graded.failures)),
             judge_steps=edited(graded.judge_steps, _without_text),
+            replies=[],
         )
 
     def _score(self, score: Score) -> Score:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import FORMAT, Case, Experiment, Grades, Origin, Run, Script, Side, Trial
-from agent_eval_action.model.stored_steps import StepReader, edited
+from agent_eval_action.model.stored_steps import StepReader, edited, joined_replies
 
 RUN_FILE = "run.jsonl"
 BASELINE_FILE = "baseline.jsonl"
@@ -74,6 +74,7 @@ def add_grades(trial: Trial, grades: Grades) -> None:
     own = {score.name for score in scores if score.source in ("evaluator", "script")}
     trial.scores = [s for s in scores if s.source in ("evaluator", "script") or s.name not in own]
     trial.failures = trial.failures + [f for f in grades.failures if f.source not in own]
+    trial.replies = joined_replies(trial.replies, grades.replies)
     if grades.judge_steps:
         added = grades.judge_steps
         trial.judge_steps = edited(trial.judge_steps, lambda steps: steps + added, len(added))
@@ -128,6 +129,7 @@ def read_run(path: Path) -> Run:
                 continue
             try:
                 line = _decode(text)
+                _detach_replies(line, reader, start, len(text))
                 apply(run, line)
             except (msgspec.DecodeError, KeyError, RecursionError) as error:
                 raise UserError(
@@ -136,6 +138,11 @@ def read_run(path: Path) -> Run:
             if isinstance(line, TrialLine):
                 reader.detach(line.trial, start, len(text))
     return run
+
+
+def _detach_replies(line: AnyLine, reader: StepReader, start: int, size: int) -> None:
+    if isinstance(line, TrialLine | GradesLine):
+        reader.detach_replies(line.trial if isinstance(line, TrialLine) else line.grades, start, size)
 
 
 def read_header(path: Path) -> Run:
@@ -225,6 +232,7 @@ class Journal:
             self._file.flush()
             if isinstance(line, TrialLine):
                 self._reader.detach(line.trial, start, len(text))
+            _detach_replies(line, self._reader, start, len(text))
             apply(self.run, line)
 
     def close(self) -> None:

@@ -74,6 +74,21 @@ class Step(Record):
     reported_cost_usd: float | None = None
     cost_usd: float | None = None
     cost_by_bucket: dict[str, float] = {}  # adds up to cost_usd
+    reused: bool = False  # it got a stored reply, so its cost is what it would have been, and was not paid
+
+
+class StoredReply(Record):
+    """A model's whole reply, or a judge's verdict, for a later run that makes the same request."""
+
+    id: str  # random. It and `created_at` stay the same through any chain of reuse.
+    request: str  # a digest
+    created_at: datetime
+    body: str
+    binary: bool = False  # `body` is base64
+    duration_s: float = 0.0
+    model: str | None = None  # as the reply names it
+    files: str = ""  # digest of the policy's `live_when_changed` files
+    parts: dict[str, str] = {}  # short digests of the fields of the agent's request
 
 
 class Trial(Record):
@@ -99,6 +114,7 @@ class Trial(Record):
     draw: str | None = None  # names the model replies that it got, and is equal in trials that share them all
     reused_calls: int = 0
     live_calls: int = 0
+    replies: Sequence[StoredReply] = []  # read from the file each time, like the steps
     # These two are for re-runs only.
     whole_suite: bool = False  # made whatever the case's earlier result, so it counts towards the metrics
     baseline_id: str | None = None  # the run that a re-run of the base adds to
@@ -128,6 +144,7 @@ class Grades(Record):
     failures: list[Failure] = []
     judge_steps: list[Step] = []
     judge_cost_usd: float | None = None  # the trial's whole judge spend, these steps included
+    replies: Sequence[StoredReply] = []
 
 
 class Case(Record):
@@ -239,6 +256,7 @@ class Script(Record):
     warnings: list[str] = []
     packages: dict[str, str] = {}  # the versions that were installed, by name
     prompts: list[str] = []  # those fetched from Langfuse, as "name@version"
+    why_live: dict[str, str] = {}  # with reuse: a sentence for each kind of reason that calls were live
 
     @property
     def trouble(self) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from agent_eval_action.errors import UserError
-from agent_eval_action.model.runs import Step, Trial
+from agent_eval_action.model.runs import Grades, Step, StoredReply, Trial
 
 StepsEdit = Callable[[list[Step]], list[Step]]
 
@@ -23,7 +23,17 @@ class _StepsOfLine(msgspec.Struct):
     trial: _StepsOfTrial
 
 
+class _Replies(msgspec.Struct):
+    replies: list[StoredReply] = []
+
+
+class _RepliesOfLine(msgspec.Struct):
+    trial: _Replies | None = None
+    grades: _Replies | None = None
+
+
 _decode = msgspec.json.Decoder(_StepsOfLine).decode
+_decode_replies = msgspec.json.Decoder(_RepliesOfLine).decode
 
 
 class StepReader:
@@ -41,12 +51,16 @@ class StepReader:
             if count := len(getattr(trial, field)):
                 setattr(trial, field, StoredSteps(self, start, size, field, count))
 
-    def read(self, start: int, size: int) -> _StepsOfTrial:
+    def detach_replies(self, holder: Trial | Grades, start: int, size: int) -> None:
+        if holder.replies:
+            holder.replies = RepliesInFile([(self, start, size, len(holder.replies))])
+
+    def read(self, start: int, size: int, decode: Callable[[bytes], Any] = _decode) -> Any:
         with self._lock:
             self._file.seek(start)
             line = self._file.read(size)
         try:
-            return _decode(line).trial
+            return decode(line)
         except msgspec.DecodeError:
             raise UserError(f"{self._path} was overwritten after it was opened. Load it again.") from None
 
@@ -61,7 +75,7 @@ class StoredSteps(Sequence[Step]):
         self.edits: tuple[StepsEdit, ...] = ()
 
     def __iter__(self) -> Iterator[Step]:
-        steps: list[Step] = getattr(self.reader.read(self.start, self.size), self.field)
+        steps: list[Step] = getattr(self.reader.read(self.start, self.size).trial, self.field)
         for edit in self.edits:
             steps = edit(steps)
         return iter(steps)
@@ -80,6 +94,38 @@ class StoredSteps(Sequence[Step]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)  # an open file cannot be pickled or copied
+
+
+class RepliesInFile(Sequence[StoredReply]):
+    """A trial's model replies, which its own line and those of its grades hold. Each pass reads them."""
+
+    __slots__ = ("places",)
+
+    def __init__(self, places: list[tuple[StepReader, int, int, int]]) -> None:
+        self.places = places  # each with the start and size of a line, and its number of replies
+
+    def __iter__(self) -> Iterator[StoredReply]:
+        for reader, start, size, _ in self.places:
+            line = reader.read(start, size, _decode_replies)
+            yield from (line.trial or line.grades).replies
+
+    def __len__(self) -> int:
+        return sum(place[-1] for place in self.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def joined_replies(first: Sequence[StoredReply], more: Sequence[StoredReply]) -> Sequence[StoredReply]:
+    if isinstance(first, RepliesInFile) and isinstance(more, RepliesInFile):
+        return RepliesInFile(first.places + more.places)
+    return [*first, *more] if first and more else first or more
 
 
 def edited(steps: Sequence[Step], edit: StepsEdit, added: int = 0) -> Sequence[Step]:

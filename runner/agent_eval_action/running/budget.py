@@ -51,7 +51,12 @@ class Budget:
         return Spent(calls, self._reused_calls, None if self._cost_unknown else self.known_usd)
 
     def charge_agent(self, trial: Trial) -> None:
-        self._dearest_trial = max(self._dearest_trial or 0, self._charge([*trial.steps, *trial.judge_steps]))
+        steps = [*trial.steps, *trial.judge_steps]
+        self._charge(steps)
+        # At its live price, since the next trial may find no reply to reuse.
+        self._dearest_trial = max(self._dearest_trial or 0, sum(step.cost_usd or 0 for step in steps))
+        if trial.reused_calls and not trial.live_calls and not trial.steps_missing:
+            return
         self._cost_unknown |= bool(trial.cost_note)
         if trial.cost_usd is None and not trial.crashed:
             self._lose_count(trial.cost_note or "no model call was recorded")
@@ -59,6 +64,9 @@ class Budget:
     def charge_judges(self, steps: Sequence[Step]) -> None:
         if steps and not all(map(is_reused, steps)):  # a cached verdict says nothing of the next one's price
             self._dearest_judging = max(self._dearest_judging or 0, sum(step.cost_usd or 0 for step in steps))
+        self._charge(steps)
+
+    def charge_probe(self, steps: Sequence[Step]) -> None:
         self._charge(steps)
 
     def must_wait(self, running: int, judging: int) -> bool:
@@ -79,17 +87,18 @@ class Budget:
         self._next_start = start + self._gap_s
         return start - now
 
-    def _charge(self, steps: Sequence[Step]) -> float:
+    def _charge(self, steps: Sequence[Step]) -> None:
+        reused = sum(step.reused or is_reused(step) for step in steps)
+        steps = [step for step in steps if not step.reused]
         usd = sum(step.cost_usd or 0.0 for step in steps)
         with self._lock:
             self.known_usd += usd
             self._model_calls += sum(step.kind in MODEL_CALLS for step in steps)
-            self._reused_calls += sum(map(is_reused, steps))
+            self._reused_calls += reused
         if self._cap_usd and self.known_usd >= self._cap_usd:
             self.exhausted = f"The spend cap of ${self._cap_usd:g} was reached. Raise it, or `run --resume`."
         if unpriced := [step for step in steps if step.usage and step.cost_usd is None]:
             self._lose_count(f"no price for `{unpriced[0].model or unpriced[0].name}`")
-        return usd
 
     def _lose_count(self, cause: str) -> None:
         self._cost_unknown = True

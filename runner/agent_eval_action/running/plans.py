@@ -90,6 +90,7 @@ class Assignment:
     experiment: str = ""
     targets: dict[int, tuple[CaseOccurrence, int]] = field(default_factory=dict)  # by entry, with trial index
     rerun: Side | None = None
+    reuse: bool = False  # a re-run gets the replies that the candidate's first trial got
     marks: dict[str, Any] = field(default_factory=dict)  # fields of `Trial` that say what a re-run is for
     needs: Callable[[str], bool] = lambda case_id: True  # asked before each trial of a paced plan
 
@@ -214,6 +215,7 @@ class Rerun:
         plan.paced = bool(wanted.flips)
         plan.run_name = f"{wanted.experiment.run_name} ({self.side} re-runs)"
         assignment = Assignment(plan, wanted.experiment.name, rerun=self.side, needs=wanted.pace())
+        assignment.reuse = wanted.reuse
         assignment.marks = {
             "whole_suite": not wanted.flips,
             "baseline_id": self.stored.id if self.side == "base" else None,

@@ -17,6 +17,8 @@ from agent_eval_action.model.runs import Case, Failure, Grades, Trial, as_text
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.child import Child
 from agent_eval_action.running.plans import MAX_CASE_BYTES, Assignment
+from agent_eval_action.running.reuse.replier import Replier
+from agent_eval_action.running.reuse.shelf import ReplySources
 from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.graders.rubrics import reads_steps
@@ -94,6 +96,7 @@ class JobState:
     judges: Judges
     budget: Budget
     secrets: Secrets
+    replies: ReplySources | None = None  # None where reuse is off
 
 
 class Recorder:
@@ -115,12 +118,14 @@ class Recorder:
         self._waiting = entry
         self._answer()
 
-    def finished(self, event: Finished) -> None:
+    def finished(self, event: Finished, replier: Replier | None) -> None:
+        event = replier.as_if_live(event) if replier else event
         slot, index = self.assignment.targets[event.entry]
         state = self._state
         masked = not slot.case.text_faithful
         trial = graded_trial(event, index, slot.unmasked, masked, state)
-        verdicts = state.judges.submit(slot.case, trial) if state.policy.judges else None
+        stored = replier.complete(trial, event) if replier else None
+        verdicts = state.judges.submit(slot.case, trial, stored=stored) if state.policy.judges else None
         self._journal.append(
             TrialLine(
                 self.assignment.experiment,

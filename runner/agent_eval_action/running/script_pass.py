@@ -14,7 +14,10 @@ from agent_eval_action.running.dependencies import installed_packages
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.plans import OtherRun, Planner
 from agent_eval_action.running.recorder import JobState, Recorder
+from agent_eval_action.running.reuse.replier import Replier
+from agent_eval_action.running.reuse.storable import reply_texts
 from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
+from agent_eval_action.scoring.steps.reading import read_steps
 
 UNFAITHFUL = (
     "The script's own check reads an output or a score's text that was not stored faithfully (it was "
@@ -40,6 +43,11 @@ class ScriptPass:
         self._tasks_started: dict[int, float] = {}
         self._late_scores: list[events.LateScore] = []
         self._started_at = time.monotonic()
+        self._replier = (
+            None
+            if state.replies is None
+            else Replier(state.replies, journal.run, state.policy, launcher.cwd, state.secrets)
+        )
 
     def run(self) -> Script:
         script = self._script
@@ -51,6 +59,7 @@ class ScriptPass:
             raise
         except UserError as error:
             script.failure, script.finished = Failure("script", "SetupError", str(error)), True
+        script.why_live = self._replier.close() if self._replier else {}
         script.duration_s = time.monotonic() - self._started_at
         return script
 
@@ -89,20 +98,29 @@ class ScriptPass:
         except (msgspec.DecodeError, RecursionError) as error:
             raise UserError(f"The script handed the SDK a value that cannot be recorded: {error}.") from None
         secrets = self._state.secrets
-        if isinstance(event, events.Environment | events.Unmasked) or not secrets.appear_in(line):
+        if isinstance(
+            event, events.Environment | events.Unmasked | events.Asking | events.Probed
+        ) or not secrets.appear_in(line):
             return event
         scrubbed = secrets.scrub(event)
         if isinstance(event, events.Finished) and isinstance(scrubbed, events.Finished):
             scrubbed.output_is_json &= scrubbed.output == event.output
+            scrubbed.calls = event.calls if self._replier else scrubbed.calls  # stored whole or not at all
         return scrubbed
 
     def _handle(self, event: events.AnyEvent, child: Child) -> None:
         match event:
             case events.Finished():
                 self._tasks_started.pop(event.entry, None)
-                self._recorders[-1].finished(event)
+                self._recorders[-1].finished(event, self._replier)
             case events.Unmasked():
-                child.send({"to_mask": texts_of(read_exchanges(event.calls))})
+                replies = [text for call in event.calls if self._replier for text in reply_texts(call)]
+                child.send({"to_mask": texts_of(read_exchanges(event.calls)) + replies})
+            case events.Asking() if self._replier:
+                self._replier.asked(event)
+            case events.Probed() if self._replier:
+                self._replier.probed(event)
+                self._charge_probe(event.call)
             case events.Recorded():
                 child.send(True)
             case events.Ready():
@@ -136,9 +154,16 @@ class ScriptPass:
         assignment.plan.paced |= self._state.budget.paced
         self._recorders.append(Recorder(assignment, self._journal, self._state, child))
         self._returned = False
+        if self._replier:
+            self._replier.start(assignment, child.send)
         child.send(assignment.plan)
         if self._measured():
             self._recorders[-1].judge_stored()
+
+    def _charge_probe(self, call: events.ModelCall) -> None:
+        steps, _ = read_steps([], call.start_ns, None, read_exchanges([replace(call, judge=False)]))
+        self._state.prices.total(steps)
+        self._state.budget.charge_probe(steps)
 
     def _finish_experiment(self, event: events.ExperimentFinished) -> None:
         self._returned = True

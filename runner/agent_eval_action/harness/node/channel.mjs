@@ -10,6 +10,8 @@ export const exit = process.exit.bind(process);
 const replies = new Socket({ fd: 3, allowHalfOpen: true });
 const waiting = [];
 const waitingToMask = [];
+const waitingAside = new Map(); // by the question's number
+let questions = 0;
 replies.setEncoding("utf8").on("error", () => exit(1));
 
 // Not readline, which also ends a line at U+2028.
@@ -18,10 +20,12 @@ replies.on("data", (text) => {
   const lines = text.split("\n");
   lines[0] = unfinished + lines[0];
   unfinished = lines.pop();
-  for (const reply of lines.map((line) => JSON.parse(line)))
-    (reply?.to_mask ? waitingToMask : waiting).shift()(reply);
+  for (const reply of lines.map((line) => JSON.parse(line))) {
+    (waitingAside.get(reply?.answers) ?? (reply?.to_mask ? waitingToMask : waiting).shift())(reply);
+    waitingAside.delete(reply?.answers);
+  }
   // Otherwise a script that awaits something which can never happen would wait for ever.
-  if (!waiting.length && !waitingToMask.length) replies.unref();
+  if (!waiting.length && !waitingToMask.length && !waitingAside.size) replies.unref();
 });
 
 export const onClose = (listener) => replies.on("end", listener);
@@ -77,6 +81,15 @@ export async function ask(event) {
   const reply = receive();
   await send(event);
   return reply;
+}
+
+/** Such questions are numbered, and answered in any order. */
+export async function askAside(event) {
+  const number = questions++;
+  replies.ref();
+  const answer = new Promise((resolve) => waitingAside.set(number, resolve));
+  await send({ ...event, number });
+  return answer;
 }
 
 /** The values that the parent reads in these model calls, for the masks to see. */

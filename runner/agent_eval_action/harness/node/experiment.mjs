@@ -122,7 +122,7 @@ class EntryRunner {
     let result;
     if (replay) result = replayed(params.item, replay, this.plan.dataset_run_id);
     else if (await this.#admitted(index)) {
-      const trial = new RunningTrial(index, this.#stepsMissing);
+      const trial = new RunningTrial(index, this.#stepsMissing, this.plan.reuse);
       if (params.item.datasetId) trial.datasetRunId = params.experimentId;
       const runItem = (watched) => runInSdk({ ...params, ...watched }, (link) => this.#link(link, trial));
       result = await trial.run(runItem, this.task, this.evaluators ?? []);

@@ -1,11 +1,12 @@
 // Gives each trial the model calls that it makes with `fetch`, as raw requests and replies.
 // The parent reads them.
-import { job } from "./channel.mjs";
+import { askAside, job } from "./channel.mjs";
 import { otelApi } from "./sdk_adapter.mjs";
 import { ownerOfCall } from "./spans.mjs";
 
 const MODEL_PATH = new RegExp(job.model_path);
 const MODEL_BODY = new RegExp(job.model_body);
+const MODEL_SETTINGS = new RegExp(job.model_settings);
 
 const now = () => Date.now() * 1e6; // the clock that spans start on
 
@@ -13,7 +14,7 @@ export function watchFetch() {
   const send = globalThis.fetch;
   globalThis.fetch = function fetch(resource, options) {
     const url = modelAddress(resource, options);
-    return url ? watched(url, resource, options, () => send(resource, options)) : send(resource, options);
+    return url ? watched(url, resource, options, (request = resource) => send(request, options)) : send(resource, options);
   };
 }
 
@@ -30,12 +31,21 @@ function modelAddress(resource, options) {
 
 /** Every model request passes here before it is sent. */
 async function watched(url, resource, options, send) {
-  let call;
+  let call, trial;
   try {
+    const headers = [...new Headers(options?.headers ?? resource.headers)];
+    const settings = Object.fromEntries(headers.filter(([name]) => MODEL_SETTINGS.test(name)));
+    const query = new URL(resource.url ?? resource).search.slice(1);
     const body = options?.body ?? (await resource.clone().text());
-    call = begin(url, typeof body === "string" ? body : new TextDecoder().decode(body));
+    const request = typeof body === "string" ? body : new TextDecoder().decode(body);
+    [call, trial] = begin({ url, request, query, settings });
   } catch {} // a body that is a stream or a form cannot be read without using it up
   if (!call) return send();
+  const stored = trial.reuse && (await storedResponse(trial.entry, call, () => send(resource.clone?.())));
+  if (stored) {
+    (options?.signal ?? resource.signal)?.throwIfAborted();
+    return stored;
+  }
   let response;
   try {
     response = await send();
@@ -53,13 +63,34 @@ async function watched(url, resource, options, send) {
   }
 }
 
-function begin(url, request) {
-  if (!MODEL_BODY.test(request)) return undefined;
+/** The parent decides. Undefined where the call is live. */
+async function storedResponse(entry, call, send) {
+  let answer = await askAside({ type: "asking", entry, call: callRecord(call) });
+  if (answer.probe) {
+    const probe = { ...call, chunks: [] };
+    try {
+      const response = await send();
+      probe.status = response.status;
+      probe.chunks.push(Buffer.from(await response.arrayBuffer()));
+    } catch (error) {
+      probe.error = String(error?.name);
+    }
+    answer = await askAside({ type: "probed", entry, call: callRecord(probe), question: answer.answers });
+  }
+  if (!answer.reply_id) return undefined;
+  const body = Buffer.from(answer.body, answer.binary ? "base64" : "utf8");
+  Object.assign(call, { reused: answer.reply_id, status: 200, chunks: [body], end_ns: now() });
+  const response = new Response(body, { statusText: "OK", headers: { "content-type": answer.content_type } });
+  return Object.defineProperty(response, "url", { value: call.url });
+}
+
+function begin(sent) {
+  if (!MODEL_BODY.test(sent.request)) return [];
   const parent = otelApi.trace.getActiveSpan()?.spanContext().spanId;
   const owner = ownerOfCall(parent);
-  const call = owner && { url, request, parent, judge: owner.judge, start_ns: now(), chunks: [] };
+  const call = owner && { ...sent, parent, judge: owner.judge, start_ns: now(), chunks: [] };
   owner?.trial.calls.push(call);
-  return call;
+  return [call, owner?.trial];
 }
 
 /** The same response, copied as the script reads it. `clone()` would read ahead, and keep it from cancelling. */

@@ -27,12 +27,12 @@ export class RunningTrial {
   datasetRunId;
   /** While the task is running: fails it with an error that its own promise never saw. */
   abort;
-  #entry;
   #root;
   #output;
 
-  constructor(entry, stepsMissing) {
-    this.#entry = entry;
+  constructor(entry, stepsMissing, reuse) {
+    this.reuse = reuse; // the parent may have stored replies for its model calls
+    this.entry = entry;
     this.stepsMissing = stepsMissing;
   }
 
@@ -68,7 +68,7 @@ export class RunningTrial {
     // Trials share one thread. Giving way on both sides keeps others' bookkeeping off this clock.
     await giveWay();
     if (closing()) await new Promise(() => {}); // the process is about to end
-    if (job.case_timeout_s) await send({ type: "started", entry: this.#entry });
+    if (job.case_timeout_s) await send({ type: "started", entry: this.entry });
     try {
       const output = await this.#timed(() => scope.run(owner, () => task(item)));
       await giveWay();
@@ -78,7 +78,7 @@ export class RunningTrial {
       // A task may put its usage on the span that the SDK opened for it, whose type the SDK then resets.
       if (this.#root && hasUsage(root))
         this.spans.unshift({ span: root, judge: false, attributes: { ...root.attributes } });
-      if (job.case_timeout_s) await send({ type: "returned", entry: this.#entry });
+      if (job.case_timeout_s) await send({ type: "returned", entry: this.entry });
     }
   }
 
@@ -115,7 +115,7 @@ export class RunningTrial {
     const { json, exact } = this.#output ?? {};
     return {
       type: "finished",
-      entry: this.#entry,
+      entry: this.entry,
       output: json,
       output_is_json: exact,
       masked: this.#output && masks.size ? [await maskJson(json)] : null,

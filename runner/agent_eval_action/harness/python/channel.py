@@ -1,5 +1,6 @@
 """Sends events to the parent process and reads its replies. `model/events.py` defines both."""
 
+import itertools
 import json
 import os
 import queue
@@ -7,6 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 MARK = b"\x1e"
@@ -23,6 +25,8 @@ class Channel:
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._to_mask: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+        self._numbers = itertools.count()
+        self._answers: dict[int, Future[Any]] = {}
         self._known_variables: dict[Any, Any] = {}
         self._warnings: set[str] = set()
         self.closing = False
@@ -50,6 +54,14 @@ class Channel:
         self.send(kind, **fields)
         return self.receive()
 
+    def ask_aside(self, kind: str, **fields: Any) -> Future[Any]:
+        """Ask from any thread. Such questions are numbered, and answered in any order."""
+        number = next(self._numbers)
+        answer = self._answers[number] = Future()
+        answer.set_running_or_notify_cancel()  # so that giving up on it cannot cancel it
+        self.send(kind, number=number, **fields)
+        return answer
+
     def texts_in(self, calls: list[dict[str, Any]]) -> list[Any]:
         """The values that the parent reads in these model calls, for the masks to see."""
         self.send("unmasked", calls=calls)
@@ -69,6 +81,8 @@ class Channel:
             match json.loads(line):
                 case {"to_mask": texts}:
                     self._to_mask.put(texts)
+                case {"answers": number} as answer:
+                    self._answers.pop(number).set_result(answer)
                 case reply:
                     self._replies.put(reply)
         self.closing = True

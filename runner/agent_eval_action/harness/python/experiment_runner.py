@@ -63,7 +63,7 @@ class ExperimentRunner:
         if not await self._admitted(index):
             return None
 
-        recording = self._session.collector.running[index] = Recording(index)
+        recording = self._session.collector.running[index] = Recording(index, self._plan["reuse"])
         wrapped = (
             functools.partial(self._run_task, recording),
             [self.evaluator(evaluator, recording) for evaluator in self._evaluators],

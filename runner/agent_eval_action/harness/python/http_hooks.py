@@ -12,6 +12,8 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+from . import stored_responses
+from .asking import stored_reply, stored_reply_async
 from .model_calls import CallWatcher, WatchedCall
 
 
@@ -55,15 +57,30 @@ def watch_clients(watcher: CallWatcher) -> None:
 
 
 def _wrap_send(
-    client: Any, watcher: CallWatcher, body: str, copy_reply: Callable[[WatchedCall, Any], None]
+    client: Any,
+    watcher: CallWatcher,
+    body: str,
+    copy_reply: Callable[[WatchedCall, Any], None],
+    respond: Callable[..., Any],
 ) -> None:
-    """`body` names the request's attribute that holds it."""
+    """`body` names the request's attribute that holds it. `respond` makes a response of a stored reply."""
     send = client.send
 
     @functools.wraps(send)
     def watched(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
-        if not (call := watcher.begin(request.method, request.url, lambda: getattr(request, body))):
+        if not (
+            call := watcher.begin(
+                request.method, request.url, request.headers, lambda: getattr(request, body)
+            )
+        ):
             return send(self, request, *arguments, **options)
+
+        def probe() -> tuple[int, bytes]:
+            response = send(self, request, *arguments, **options)
+            return response.status_code, response.read() if hasattr(response, "read") else response.content
+
+        if reply := stored_reply(watcher.channel, call, probe):
+            return respond(request, *reply, options.get("stream"))
         with call.sending():
             response = send(self, request, *arguments, **options)
         with suppress(Exception):
@@ -116,8 +133,15 @@ def _hook_httpx(httpx: Any, watcher: CallWatcher) -> None:
 
     @functools.wraps(send)
     async def watched(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
-        if not (call := watcher.begin(request.method, request.url, lambda: request.content)):
+        if not (call := watcher.begin(request.method, request.url, request.headers, lambda: request.content)):
             return await send(self, request, *arguments, **options)
+
+        async def probe() -> tuple[int, bytes]:
+            response = await send(self, request, *arguments, **options)
+            return response.status_code, await response.aread()
+
+        if reply := await stored_reply_async(watcher.channel, call, probe):
+            return await stored_responses.for_async_httpx(httpx, request, *reply, options.get("stream"))
         with call.sending():
             response = await send(self, request, *arguments, **options)
         with suppress(Exception):
@@ -126,7 +150,9 @@ def _hook_httpx(httpx: Any, watcher: CallWatcher) -> None:
         return response
 
     httpx.AsyncClient.send = watched
-    _wrap_send(httpx.Client, watcher, "content", copy_reply)
+    _wrap_send(
+        httpx.Client, watcher, "content", copy_reply, functools.partial(stored_responses.for_httpx, httpx)
+    )
 
 
 def _hook_botocore(httpsession: Any, watcher: CallWatcher) -> None:
@@ -136,11 +162,11 @@ def _hook_botocore(httpsession: Any, watcher: CallWatcher) -> None:
         else:
             _copy_urllib3_reply(call, response)
 
-    _wrap_send(httpsession.URLLib3Session, watcher, "body", copy_reply)
+    _wrap_send(httpsession.URLLib3Session, watcher, "body", copy_reply, stored_responses.for_botocore)
 
 
 def _hook_requests(adapters: Any, watcher: CallWatcher) -> None:
-    _wrap_send(adapters.HTTPAdapter, watcher, "body", _copy_urllib3_reply)
+    _wrap_send(adapters.HTTPAdapter, watcher, "body", _copy_urllib3_reply, stored_responses.for_requests)
 
 
 def _copy_urllib3_reply(call: WatchedCall, response: Any) -> None:
@@ -158,9 +184,22 @@ def _hook_aiohttp(aiohttp: Any, watcher: CallWatcher) -> None:
 
     @functools.wraps(send)
     async def watched(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-        call = watcher.begin(method, str_or_url, lambda: options.get("data") or json.dumps(options["json"]))
+        call = None
+        with suppress(Exception):
+            headers = {**self.headers, **dict(options.get("headers") or {})}
+            url = aiohttp.client.URL(str_or_url).update_query(options.get("params") or {})
+            call = watcher.begin(
+                method, url, headers, lambda: options.get("data") or json.dumps(options["json"])
+            )
         if not call:
             return await send(self, method, str_or_url, **options)
+
+        async def probe() -> tuple[int, bytes]:
+            async with await send(self, method, str_or_url, **options) as response:
+                return response.status, await response.read()
+
+        if reply := await stored_reply_async(watcher.channel, call, probe):
+            return stored_responses.for_aiohttp(aiohttp, str_or_url, *reply)
         with call.sending():
             response = await send(self, method, str_or_url, **options)
         with suppress(Exception):

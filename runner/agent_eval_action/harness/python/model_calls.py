@@ -29,6 +29,10 @@ class WatchedCall:
     request: bytes
     parent: str
     judge: bool
+    query: str
+    settings: dict[str, str]
+    recording: Recording
+    reused: str | None = None
     start_ns: int = field(default_factory=time.time_ns)
     end_ns: int = 0
     status: int | None = None
@@ -70,16 +74,23 @@ class WatchedCall:
             "error": self.error,
             "parent": self.parent,
             "judge": self.judge,
+            "query": self.query,
+            "settings": self.settings,
+            "reused": self.reused,
         }
 
 
 class CallWatcher:
     def __init__(self, session: Session) -> None:
+        self.channel = session.channel
         self._collector = session.collector
+        self._settings = re.compile(session.job["model_settings"], re.IGNORECASE)
         self._path = re.compile(session.job["model_path"])
         self._body = re.compile(session.job["model_body"].encode())
 
-    def begin(self, method: str, url: object, read_body: Callable[[], Any]) -> WatchedCall | None:
+    def begin(
+        self, method: str, url: object, headers: Any, read_body: Callable[[], Any]
+    ) -> WatchedCall | None:
         """Every client shows each request here before sending it. Gives None for all other traffic."""
         try:
             if method.upper() != "POST" or _sending.get():
@@ -96,7 +107,11 @@ class CallWatcher:
                 return None
             recording, judge = owner
             without_keys = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
-            call = WatchedCall(without_keys, bytes(body), trace.format_span_id(span.span_id), judge)
+            settings = {
+                name.lower(): str(value) for name, value in headers.items() if self._settings.search(name)
+            }
+            parent = trace.format_span_id(span.span_id)
+            call = WatchedCall(without_keys, bytes(body), parent, judge, address.query, settings, recording)
             recording.calls.append(call)
             return call
         except Exception:

@@ -20,6 +20,7 @@ class Recording:
     """What one trial has done so far."""
 
     entry: int
+    reuse: bool = False  # the parent may have stored replies for its model calls
     trace_id: str | None = None
     root: Any = None  # the span that was current when the task started
     spans: list[tuple[Span, bool]] = field(default_factory=list)  # each with: started by an evaluator

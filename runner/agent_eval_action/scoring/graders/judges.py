@@ -5,10 +5,13 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from hashlib import sha256
+from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +19,8 @@ from msgspec.structs import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.home import home
 from agent_eval_action.model.policy import Judge, Policy
-from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, Trial
+from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, StoredReply, Trial
 from agent_eval_action.scoring.graders import rubrics
 from agent_eval_action.scoring.graders.agent_metrics import ScoringContext
 from agent_eval_action.scoring.graders.checks import scored_by_script, validate_checks
@@ -36,6 +40,18 @@ def is_reused(step: Step) -> bool:
     return step.kind == "span" and step.id.startswith(STEP_ID)
 
 
+@dataclass(frozen=True)
+class StoredVerdicts:
+    """With reuse: the verdicts that earlier runs hold for one trial, and how to store its own."""
+
+    find: Callable[[str], list[StoredReply]]
+    files: str
+    secrets: Secrets | None  # None where nothing may be stored
+
+    def kept(self, reply: StoredReply) -> list[StoredReply]:
+        return [reply] if self.secrets and self.secrets.scrub(reply) == reply else []
+
+
 class Judges:
     def __init__(self, policy: Policy, prices: Prices) -> None:
         """Raises UserError for a judge or a check that could not run, before any agent call is spent."""
@@ -46,13 +62,19 @@ class Judges:
         self._closing = threading.Event()
         self._judges = {name: _Judge(name, judge, self._closing) for name, judge in policy.judges.items()}
 
-    def submit(self, case: Case, trial: Trial, only: Collection[str] | None = None) -> Future[Grades]:
+    def submit(
+        self,
+        case: Case,
+        trial: Trial,
+        only: Collection[str] | None = None,
+        stored: StoredVerdicts | None = None,
+    ) -> Future[Grades]:
         """Ask the judges about a trial. The future never raises."""
         result: Future[Grades] = Future()
         parts: list[Future[Grades]] = []
         for name, judge in self._judges.items():
             if not trial.crashed and name not in scored_by_script(trial) and (only is None or name in only):
-                parts += judge.submit(case, trial)
+                parts += judge.submit(case, trial, stored)
         if not parts:
             result.set_result(Grades())
             return result
@@ -81,7 +103,8 @@ class Judges:
             step.id = f"{STEP_ID}{number}"
         # The mean over the steps that happened to be judged would pass for the whole trial's.
         scores = [score for part in parts for score in part.scores if score.name not in failures]
-        return Grades(scores, list(failures.values()), steps, self._prices.whole_cost(earlier + steps))
+        cost, replies = self._prices.whole_cost(earlier + steps), [r for part in parts for r in part.replies]
+        return Grades(scores, list(failures.values()), steps, cost, replies=replies)
 
 
 class _Judge:
@@ -96,7 +119,7 @@ class _Judge:
         self._cache = home() / "verdicts"
         self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def submit(self, case: Case, trial: Trial) -> list[Future[Grades]]:
+    def submit(self, case: Case, trial: Trial, stored: StoredVerdicts | None) -> list[Future[Grades]]:
         try:
             if rubrics.reads_steps(self._name, self._declared):
                 trial = replace(trial, steps=ScoringContext(trial, {}).steps)
@@ -105,16 +128,16 @@ class _Judge:
             failed: Future[Grades] = Future()
             failed.set_result(Grades(failures=[self._failure(error)]))
             return [failed]
-        return [self._workers.submit(self._grade, step, material) for step, material in materials]
+        return [self._workers.submit(self._grade, stored, step, material) for step, material in materials]
 
     def close(self) -> None:
         self._workers.shutdown()
         self._endpoint.close()
 
-    def _grade(self, step: str | None, material: str) -> Grades:
+    def _grade(self, stored: StoredVerdicts | None, step: str | None, material: str) -> Grades:
         grades = Grades()
         try:
-            value, reason = self._cached_or_asked(material, grades.judge_steps)
+            value, reason = self._reused_or_new(material, stored, grades)
         except Exception as error:
             grades.failures.append(self._failure(error))
         else:
@@ -125,9 +148,29 @@ class _Judge:
     def _failure(self, error: Exception) -> Failure:
         return Failure("judge", type(error).__name__, str(error), source=self._name)
 
-    def _cached_or_asked(self, material: str, steps: list[Step]) -> Judgement:
+    def _reused_or_new(self, material: str, stored: StoredVerdicts | None, grades: Grades) -> Judgement:
         question = [_base_url(self._declared), self._declared.model, self._instructions, material]
         key = sha256(msgspec.json.encode(question)).hexdigest()
+        if not stored:
+            return self._cached_or_asked(key, material, grades.judge_steps)
+        for reply in stored.find(key):
+            with suppress(ValueError, MalformedReply):
+                verdict = rubrics.read_verdict(reply.body, self._declared)
+                grades.judge_steps.append(Step("", "span", self._name, reported_cost_usd=0.0))
+                grades.replies = stored.kept(reply)
+                return verdict
+        verdict = self._cached_or_asked(key, material, grades.judge_steps)
+        made = time.time()
+        with suppress(OSError):
+            made = (self._cache / key).stat().st_mtime
+        body = msgspec.json.encode({"score": verdict[0], "reason": verdict[1]}).decode()
+        reply = StoredReply(
+            uuid4().hex[:16], key, datetime.fromtimestamp(made, UTC), body, files=stored.files
+        )
+        grades.replies = stored.kept(reply)
+        return verdict
+
+    def _cached_or_asked(self, key: str, material: str, steps: list[Step]) -> Judgement:
         stored = self._cache / key
         with self._asking[key]:
             # A file that is missing or torn is a miss, and a cache that cannot be written costs only money.

@@ -41,6 +41,7 @@ class Exchange(Struct):
     tools: list[ToolUse] = []
     usage: dict[str, int] = {}
     cost_usd: float | None = None
+    reused: bool = False
 
 
 def read_exchanges(calls: list[ModelCall]) -> list[Exchange]:
@@ -75,7 +76,7 @@ def masked_exchanges(exchanges: list[Exchange], masked: list[Any] | None) -> lis
     if masked is None:
         return exchanges
     copies = [replace(exchange, tools=[*map(replace, exchange.tools)]) for exchange in exchanges]
-    for (holder, field), value in zip(_places(copies), masked, strict=True):
+    for (holder, field), value in zip(_places(copies), masked, strict=False):  # texts for reuse may follow
         if field == "arguments":
             holder.arguments_masked = value != holder.arguments
         setattr(holder, field, value)
@@ -119,6 +120,7 @@ def _exchange(call: ModelCall, request: Json) -> Exchange:
         tools=reply.tools,
         usage=_tokens(reply.usage),
         cost_usd=as_dollars(reply.usage.get("cost")) or None,
+        reused=bool(call.reused),
     )
 
 

@@ -52,6 +52,7 @@ def _model_step(number: int, exchange: Exchange, start_ns: int, by_id: dict[str 
         error=as_text(exchange.error) or None,
         usage=exchange.usage,
         reported_cost_usd=exchange.cost_usd,
+        reused=exchange.reused,
     )
     if not exchange.error:
         step.model, step.provider = exchange.model, exchange.provider
@@ -155,7 +156,7 @@ def _repeated_by(step: Step, calls: list[Step], above: dict[str, list[Step]]) ->
 
 
 def _absorb(span: Step, call: Step) -> None:
-    span.usage = call.usage or span.usage
+    span.usage, span.reused = call.usage or span.usage, call.reused
     span.reported_cost_usd = call.reported_cost_usd or span.reported_cost_usd
     # Behind a gateway or on a local server, the script's name for the model is the one that it prices.
     if call.provider != UNLISTED or not span.model:

@@ -1,0 +1,91 @@
+"""Asks the parent, before a model call is sent, whether a stored reply stands in for it."""
+
+import asyncio
+import base64
+import dataclasses
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+
+from .channel import Channel
+from .model_calls import WatchedCall
+
+# An answer may wait for another trial's probe, which this trial may be holding up. It then goes live.
+PATIENCE_S = 60
+Reply = tuple[bytes, str]  # the body and its content type
+
+
+def stored_reply(channel: Channel, call: WatchedCall, send: Callable[[], tuple[int, bytes]]) -> Reply | None:
+    """None where the call is live. `send` makes it for a probe, and gives the status and the whole body."""
+    if not call.recording.reuse:
+        return None
+    asked = _ask(channel, "asking", call, may_wait=not _in_event_loop())
+    if not wait([asked], PATIENCE_S).done:
+        _give_up(channel, call, asked)
+        return None
+    if (answer := asked.result())["probe"]:
+        probe = dataclasses.replace(call, chunks=[])
+        try:
+            with suppress(Exception), probe.sending():
+                probe.status, body = send()
+                probe.received(body)
+        finally:
+            verdict = _ask(channel, "probed", probe, question=answer["answers"])
+        answer = verdict.result()
+    return _taken(call, answer)
+
+
+async def stored_reply_async(
+    channel: Channel, call: WatchedCall, send: Callable[[], Awaitable[tuple[int, bytes]]]
+) -> Reply | None:
+    if not call.recording.reuse or not _in_event_loop():
+        return None
+    asked = _ask(channel, "asking", call)
+    try:
+        answer = await asyncio.wait_for(asyncio.wrap_future(asked), PATIENCE_S)
+    except (asyncio.TimeoutError, asyncio.CancelledError) as error:
+        _give_up(channel, call, asked)
+        if isinstance(error, asyncio.CancelledError):
+            raise
+        return None
+    if answer["probe"]:
+        probe = dataclasses.replace(call, chunks=[])
+        try:
+            with suppress(Exception), probe.sending():
+                probe.status, body = await send()
+                probe.received(body)
+        finally:
+            verdict = _ask(channel, "probed", probe, question=answer["answers"])
+        answer = await asyncio.wrap_future(verdict)
+    return _taken(call, answer)
+
+
+def _ask(channel: Channel, kind: str, call: WatchedCall, **fields: Any) -> Future[Any]:
+    return channel.ask_aside(kind, entry=call.recording.entry, call=call.record(), **fields)
+
+
+def _give_up(channel: Channel, call: WatchedCall, asked: Future[Any]) -> None:
+    """A probe that is asked for too late is handed back, as others wait for it."""
+
+    def hand_back(late: Future[Any]) -> None:
+        if late.result()["probe"]:
+            unsent = dataclasses.replace(call, chunks=[], status=None, error="Cancelled")
+            _ask(channel, "probed", unsent, question=late.result()["answers"])
+
+    asked.add_done_callback(hand_back)
+
+
+def _taken(call: WatchedCall, answer: dict[str, Any]) -> Reply | None:
+    if not answer.get("reply_id"):
+        return None
+    body = base64.b64decode(answer["body"]) if answer["binary"] else answer["body"].encode()
+    call.reused, call.status = answer["reply_id"], 200
+    return call.received(body), answer["content_type"]
+
+
+def _in_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

@@ -1,0 +1,90 @@
+"""Finds the runs whose model replies a job may reuse: the baseline's, then the change's previous run."""
+
+import os
+from contextlib import suppress
+
+from agent_eval_action.baselines import local
+from agent_eval_action.baselines.sources import Source
+from agent_eval_action.errors import UserError
+from agent_eval_action.jobs.setup import Options
+from agent_eval_action.model.baseline import Baseline
+from agent_eval_action.model.policy import Policy, load_policy
+from agent_eval_action.model.run_file import read_run
+from agent_eval_action.model.runs import Run
+from agent_eval_action.running.launcher import AGENT
+from agent_eval_action.running.reuse.misses import WHY_LIVE
+from agent_eval_action.running.reuse.shelf import ReplySources
+from agent_eval_action.running.runner import Runner
+
+# How GitHub, GitLab and Buildkite say what started a job.
+TRIGGER_VARIABLES = ("GITHUB_EVENT_NAME", "CI_PIPELINE_SOURCE", "BUILDKITE_SOURCE")
+
+
+def prepare_reuse(options: Options, runner: Runner, source: Source, *, merging: bool) -> Source:
+    """Call this before the agent runs. Returns the baseline's source, which then does no work twice."""
+    candidate, policy = runner.candidate, runner.state.policy
+    # A run with --no-reuse is live, and may still be the baseline of runs that reuse.
+    if policy.reuse or load_policy(options.config).reuse:
+        runner.state.replies = sources = ReplySources()
+    if policy.reuse and (why := _why_all_live(candidate)):
+        runner.notes.append(WHY_LIVE[why])
+    elif policy.reuse and not merging:
+        baseline = source(candidate)
+        previous = _previous_run(options, candidate) if baseline.state != "off" else None
+        sources.runs = [*baseline.runs, *filter(None, [previous])]
+        runner.notes += _notes(baseline, policy, candidate)
+        return lambda run: Baseline() if run.shard else baseline if _is_final(baseline) else source(run)
+    elif policy.reuse:
+        return _after_shards(source, runner)
+    return (lambda _: Baseline()) if candidate.shard else source
+
+
+def note_live_calls(runner: Runner) -> None:
+    """Call this once the candidate is measured. A later run of the base reuses its replies first."""
+    scripts = reversed(runner.candidate.scripts.values())
+    runner.notes += {kind: text for script in scripts for kind, text in script.why_live.items()}.values()
+    if runner.state.replies and runner.state.policy.reuse and not _why_all_live(runner.candidate):
+        runner.state.replies.runs.insert(0, runner.candidate)
+
+
+def _after_shards(source: Source, runner: Runner) -> Source:
+    def find(candidate: Run) -> Baseline:
+        baseline = source(candidate)
+        runner.notes += _notes(baseline, runner.state.policy, candidate)
+        return baseline
+
+    return find
+
+
+def _is_final(baseline: Baseline) -> bool:
+    """An approved file may take the name of its score from the finished candidate."""
+    return not baseline.run or baseline.run.origin != "approved"
+
+
+def _why_all_live(candidate: Run) -> str | None:
+    if not candidate.step_text:
+        return "withheld"
+    return "scheduled" if "schedule" in map(os.environ.get, TRIGGER_VARIABLES) else None
+
+
+def _previous_run(options: Options, candidate: Run) -> Run | None:
+    """The pull request's previous run or, against the local baseline, the latest run made here."""
+    with suppress(UserError):  # without it the run only costs more
+        if options.previous_run:
+            return options.previous_run()
+        if not options.baseline and local.is_local():
+            latest = read_run(local.latest_folder())
+            return latest if latest.id != candidate.id else None
+    return None
+
+
+def _notes(baseline: Baseline, policy: Policy, candidate: Run) -> list[str]:
+    agent = policy.agent if AGENT in candidate.scripts else None
+    if agent and not agent.function:
+        return [WHY_LIVE["remote"].format("url" if agent.url else "command")]
+    if candidate.shard and baseline.state in ("none", "unavailable"):
+        return [f"{WHY_LIVE['no_baseline']} {baseline.source}"]
+    cases = (case for run in baseline.runs for one in run.experiments.values() for case in one.cases.values())
+    made_with_reuse = any(trial.draw for case in cases for trial in case.trials)
+    has_replies = made_with_reuse and any(run.step_text for run in baseline.runs)
+    return [WHY_LIVE["no_replies"]] if baseline.runs and not has_replies else []

@@ -1,0 +1,1 @@
+"""Answers a model request with the reply that an earlier run got to the same request."""

@@ -1,0 +1,84 @@
+"""Says why a run, or a part of it, was live although reuse is on."""
+
+import re
+from collections.abc import Sequence
+
+from agent_eval_action.model.runs import Step
+from agent_eval_action.scoring.steps.repeats import MODEL_CALLS
+from agent_eval_action.text import listed, quoted
+
+MAX_AGE_DAYS = 14
+WHY_LIVE = {
+    "scheduled": "A scheduled run reuses no model replies, so that it shows a provider's drift.",
+    "withheld": (
+        "No model reply is stored or reused, because step text is withheld, as it is by default on a public "
+        "repository. To reuse replies, set `step_text = true` and leave `case_text` on."
+    ),
+    "remote": (
+        "No reply of the agent's can be reused, because its model calls are made behind `agent.{}`, where "
+        "they cannot be seen."
+    ),
+    "unseen": (
+        "Some model calls were live, because they were not made through a watched HTTP client in the "
+        "script's own process."
+    ),
+    "no_replies": (
+        "The baseline holds no model replies, so none of its own was reused. Only a run made with "
+        "`reuse = true` and with its step text holds them."
+    ),
+    "no_baseline": "No baseline was found to reuse model replies from.",
+    "expired": f"Stored model replies that are more than {MAX_AGE_DAYS} days old were not reused.",
+    "files": "Stored model replies were not reused, because a file in `live_when_changed` differs.",
+    "no_files": "{} in `live_when_changed` matches no file. Check the path.",
+    "state": "Requests that name {} are always live, because what the server finds there may have changed.",
+    "private": "Some model replies hold a secret or masked text, so they are never stored or reused.",
+    "refused": "No reply of {} was reused, because a live call to check it failed ({}).",
+    "other_model": "Stored replies of {} were not reused, because {} now answers in its place.",
+    "unstable": (
+        "Model replies were not reused where a request holds a time or a random id: {}. "
+        "Give it a fixed value in evaluations."
+    ),
+    "all_changed": "No reply of the agent's could be reused, because each case's requests changed: {}.",
+}
+CLOCK_OR_ID = re.compile(
+    r"\d{4}-\d\d-\d\d|\d\d?[:/]\d\d|\d{9}|(?<![a-z])(?=[a-f-]*\d)[0-9a-f-]{8,}(?![a-z])", re.IGNORECASE
+)
+WORD = re.compile(r"[\w:./+-]*")
+SHOWN = 40
+
+
+def changed_text(before: Sequence[Step], after: Sequence[Step]) -> tuple[str, str] | None:
+    """The first words that differ in what the model was sent, as they were and as they are."""
+    prompts = ([s.input or "" for s in steps if s.kind in MODEL_CALLS] for steps in (before, after))
+    for old, new in zip(*prompts, strict=False):
+        if old != new:
+            start = _shared_length(old, new)
+            end = _shared_length(old[start:][::-1], new[start:][::-1])
+            return _whole_words(old, start, len(old) - end), _whole_words(new, start, len(new) - end)
+    return None
+
+
+def _shared_length(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def _whole_words(text: str, start: int, end: int) -> str:
+    def word_length(rest: str) -> int:
+        return len(match[0]) if (match := WORD.match(rest[:SHOWN])) else 0
+
+    return text[start - word_length(text[:start][::-1]) : end + word_length(text[end:])][: 2 * SHOWN]
+
+
+def is_unstable(change: tuple[str, str]) -> bool:
+    return all(CLOCK_OR_ID.match(text) or CLOCK_OR_ID.search(text.partition(" ")[0]) for text in change)
+
+
+def describe_text(change: tuple[str, str]) -> str:
+    old, new = (quoted(text, SHOWN) if text.strip() else "nothing" for text in change)
+    return f"{old} became {new}"
+
+
+def describe_fields(before: dict[str, str], after: dict[str, str]) -> str:
+    names = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+    return f"they differ in {listed([name.strip('()') for name in names])}"

@@ -1,0 +1,245 @@
+"""Answers a harness's questions about model requests, and gives each trial the replies to store."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from agent_eval_action.model.events import Answer, Asking, Finished, ModelCall, Probed
+from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.model.runs import Run, Step, StoredReply, Trial, digest
+from agent_eval_action.running.plans import Assignment
+from agent_eval_action.running.reuse import misses
+from agent_eval_action.running.reuse.probes import Probes
+from agent_eval_action.running.reuse.request_keys import RequestKey, key_of_request
+from agent_eval_action.running.reuse.shelf import ReplySources, Shelf, files_digest, files_named
+from agent_eval_action.running.reuse.storable import answering_model, is_private, is_whole, reply_texts
+from agent_eval_action.scoring.graders.judges import StoredVerdicts
+from agent_eval_action.scoring.steps.content import parsed
+from agent_eval_action.scoring.steps.repeats import MODEL_CALLS
+from agent_eval_action.text import quoted
+
+
+@dataclass
+class OpenTrial:
+    shelf: Shelf
+    given: dict[str, StoredReply] = field(default_factory=dict)  # by id
+    first_miss: RequestKey | None = None  # the agent's first request that no stored trial had sent
+
+
+class Replier:
+    """Serves one pass over a script. Another process may have other keys, so it makes its own probes."""
+
+    def __init__(
+        self, sources: ReplySources, run: Run, policy: Policy, folder: Path, secrets: Secrets
+    ) -> None:
+        self._notes: dict[str, str] = {}
+        self._sources = sources
+        self._run = run
+        self._secrets = secrets
+        self._probes = Probes()
+        self._open: dict[int, OpenTrial] = {}
+        self._all_changed: str | None = None
+        self._agent_matched = False
+        files = {pattern: files_named(pattern, folder) for pattern in policy.live_when_changed}
+        self._files = files_digest((path for paths in files.values() for path in paths), folder)
+        if unmatched := [pattern for pattern, paths in files.items() if not paths]:
+            self._note("no_files", quoted(unmatched[0]))
+
+    def start(self, assignment: Assignment, send: Callable[[Answer], None]) -> None:
+        self._assignment, self._send, self._open = assignment, send, {}
+        own = self._run.experiments.get(assignment.experiment)
+        if not own or not self._run.step_text or (assignment.rerun and not assignment.reuse):
+            self._experiments = []
+        elif assignment.rerun:
+            self._experiments = [own]
+        else:
+            self._experiments = [e for run in self._sources.runs if (e := run.counterpart(own, self._run))]
+        assignment.plan.reuse = bool(self._experiments)
+
+    def asked(self, event: Asking) -> None:
+        if answer := self._answer(event):
+            self._send(answer)
+
+    def probed(self, event: Probed) -> None:
+        waiting = self._probes.conclude(event.question, event.call)
+        if is_whole(event.call):
+            self.asked(Asking(event.number, event.entry, event.call, may_wait=False))
+        else:
+            self._send(Answer(event.number))
+        for question in waiting:
+            self.asked(question)
+
+    def as_if_live(self, event: Finished) -> Finished:
+        """The event with the latency that it would have had, going by how long the stored replies took."""
+        given = self._trial(event.entry).given
+        reused = [(call, given[call.reused]) for call in event.calls if call.reused and not call.judge]
+        then = _covered((one.created_at.timestamp(), one.duration_s) for _, one in reused)
+        now = _covered((call.start_ns / 1e9, (call.end_ns - call.start_ns) / 1e9) for call, _ in reused)
+        latencies = {name: getattr(event, name) for name in ("latency_s", "latency_at_most_s")}
+        return replace(event, **{name: s and max(0, s - now) + then for name, s in latencies.items()})
+
+    def complete(self, trial: Trial, event: Finished) -> StoredVerdicts:
+        """Give a trial its draw, counts and replies. Returns what its judges may reuse."""
+        opened = self._trial(event.entry)
+        del self._open[event.entry]
+        ids = [call.reused or uuid4().hex[:16] for call in event.calls]
+        keys = list(map(key_of_request, event.calls))
+        counted = [n for n, call in enumerate(event.calls) if not _was_retried(n, event.calls)]
+        agents = [ids[n] for n in counted if not event.calls[n].judge]
+        seen = sum(step.kind in MODEL_CALLS and not step.error for step in trial.steps)
+        unseen = max(0, seen - len(agents))
+        is_known = agents and not unseen and not trial.steps_missing
+        trial.draw = digest(sorted(agents)) if is_known else uuid4().hex[:16]
+        trial.reused_calls = sum(bool(call.reused) for call in event.calls)
+        trial.live_calls = len(counted) - trial.reused_calls + unseen
+        trial.scores, trial.failures = self._secrets.scrub((trial.scores, trial.failures))
+        keeps = self._run.step_text and not self._assignment.rerun
+        if keeps:
+            trial.replies = self._to_store(event, ids, keys, opened)
+            self._explain(trial, opened, unseen)
+        return StoredVerdicts(opened.shelf.unused, self._files, self._secrets if keeps else None)
+
+    def close(self) -> dict[str, str]:
+        """Why calls were live, by the kind of reason."""
+        if self._all_changed and not self._agent_matched and "unstable" not in self._notes:
+            self._note("all_changed", self._all_changed)
+        return self._notes
+
+    def _trial(self, entry: int) -> OpenTrial:
+        if entry not in self._open:
+            slot, index = self._assignment.targets[entry]
+            cases = [case for one in self._experiments if (case := one.cases.get(slot.case.id))]
+            if self._assignment.rerun:
+                shelf = Shelf([trial for case in cases for trial in case.trials[:1]], None)
+            else:
+                shelf = Shelf([t for case in cases for t in case.trials if t.index == index], self._files)
+            self._open[entry] = OpenTrial(shelf)
+        return self._open[entry]
+
+    def _answer(self, event: Asking) -> Answer | None:
+        """None where the question must wait for another's probe."""
+        live, probes = Answer(event.number), self._probes
+        if event.entry not in self._assignment.targets or not (key := key_of_request(event.call)):
+            return live
+        opened = self._trial(event.entry)
+        if key.server_state:
+            return live
+        if not (replies := opened.shelf.unused(key.digest)):
+            if reason := opened.shelf.passed_over.get(key.digest):
+                self._note(reason)
+            elif not event.call.judge:
+                opened.first_miss = opened.first_miss or key
+                return live
+        self._agent_matched |= not event.call.judge
+        if not replies:
+            return live
+        if not self._assignment.rerun:
+            if failure := probes.failures.get(key.endpoint):
+                self._note("refused", quoted(key.endpoint[1] or replies[0].model or "a model"), failure)
+                return live
+            if key.endpoint not in probes.models:
+                if event.may_wait and key.endpoint in probes.under_way.values():
+                    probes.waiting[key.endpoint].append(event)
+                    return None
+                probes.under_way[event.number] = key.endpoint
+                return Answer(event.number, probe=True)
+            model, stored = probes.models[key.endpoint], replies[0].model
+            if not (replies := [reply for reply in replies if reply.model == model]):
+                self._note("other_model", *(quoted(name or "unnamed") for name in (stored, model)))
+                return live
+        reply = replies[0]
+        opened.shelf.take(reply)
+        opened.given[reply.id] = reply
+        return Answer(event.number, False, reply.id, reply.body, reply.binary, _content_type(reply))
+
+    def _to_store(
+        self, event: Finished, ids: list[str], keys: list[RequestKey | None], opened: OpenTrial
+    ) -> list[StoredReply]:
+        texts = list(map(reply_texts, event.calls))
+        flat = [text for own in texts for text in own]
+        masked = iter(event.masked_texts[-len(flat) :] if event.masked_texts else flat)
+        # The server may have forgotten a reused reply by the time that a live call continues from it.
+        continued = {_field(call.request, "previous_response_id") for call in event.calls} - {None}
+        replies = []
+        for call, reply_id, key, own in zip(event.calls, ids, keys, texts, strict=True):
+            own_masked = list(islice(masked, len(own)))
+            if key and key.server_state:
+                self._note("state", key.server_state)
+            elif not key or not is_whole(call) or any(f'"{one}"' in call.reply for one in continued):
+                continue
+            elif is_private(call, own, own_masked, self._secrets):
+                self._note("private")
+            else:
+                replies.append(opened.given.get(reply_id) or self._stored(call, reply_id, key))
+        return replies
+
+    def _stored(self, call: ModelCall, reply_id: str, key: RequestKey) -> StoredReply:
+        return StoredReply(
+            reply_id,
+            key.digest,
+            datetime.fromtimestamp(call.start_ns / 1e9, UTC),
+            call.reply,
+            binary=call.binary,
+            duration_s=round(max(0, call.end_ns - call.start_ns) / 1e9, 6),
+            model=answering_model(call),
+            files=self._files,
+            parts={} if call.judge else self._secrets.scrub(key.parts),
+        )
+
+    def _explain(self, trial: Trial, opened: OpenTrial, unseen: int) -> None:
+        if unseen and self._experiments:
+            self._note("unseen")
+        if not opened.first_miss or "unstable" in self._notes:
+            return
+        for earlier in opened.shelf.trials:
+            if sent := next((one.parts for one in earlier.replies if one.parts), None):
+                change = self._secrets.scrub(misses.changed_text(earlier.steps, trial.steps))
+                if change and misses.is_unstable(change):
+                    self._note("unstable", misses.describe_text(change))
+                elif not self._all_changed:
+                    first = misses.changed_text(_first_call(earlier), _first_call(trial)) and change
+                    fields = misses.describe_fields(sent, opened.first_miss.parts)
+                    self._all_changed = misses.describe_text(first) if first else fields
+                return
+
+    def _note(self, reason: str, *details: str) -> None:
+        if reason not in self._notes:
+            self._notes[reason] = self._secrets.scrub(misses.WHY_LIVE[reason].format(*details))
+
+
+def _first_call(trial: Trial) -> list[Step]:
+    return [step for step in trial.steps if step.kind in MODEL_CALLS][:1]
+
+
+def _was_retried(number: int, calls: list[ModelCall]) -> bool:
+    """A failed attempt is no part of a draw once the same request has been sent again."""
+    call = calls[number]
+    failed = call.error or call.status != 200
+    return bool(failed) and any(later.request == call.request for later in calls[number + 1 :])
+
+
+def _field(request: str, name: str) -> Any:
+    body = parsed(request) if f'"{name}"' in request else None
+    return body[name] if isinstance(body, dict) and isinstance(body.get(name), str) else None
+
+
+def _content_type(reply: StoredReply) -> str:
+    if reply.binary:
+        return "application/vnd.amazon.eventstream"
+    return "application/json" if reply.body.lstrip().startswith(("{", "[")) else "text/event-stream"
+
+
+def _covered(periods: Iterable[tuple[float, float]]) -> float:
+    """The seconds in which at least one was under way. Each is a start and a duration."""
+    total = reached = 0.0
+    for start, duration in sorted(periods):
+        total += max(0, start + duration - max(start, reached))
+        reached = max(reached, start + duration)
+    return total
