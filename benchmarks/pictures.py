@@ -74,6 +74,9 @@ def main() -> None:
         page.set_viewport_size({"width": 1000, "height": 1050})
         page.goto((outcome.folder / "report.html").resolve().as_uri())
         save(page, IMAGES / "report.png", whole=False)
+        page.set_viewport_size({"width": 1300, "height": 1150})
+        page.locator(".to-cases").click()
+        save(page, IMAGES / "explorer.png", whole=False)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from tests.kit.recorded import long_run
 from tests.kit.support import CHROMIUM_FLAGS, POLICY, agent_run, saved
 from tests.support import agent_eval, write
 
@@ -114,3 +116,29 @@ def test_an_edit_to_the_parameters_cell_changes_the_result(lab):
     run_all(page, "The newest run breaches the policy")
     edit(page, "config", "lax.toml")
     assert "breaches the policy" not in run_all(page, "2 runs, from")
+
+
+def test_a_downloaded_report_is_run_again_to_search_and_label_its_cases(lab):
+    write("agent-eval.toml", POLICY)
+    sizes = {"steps": 6, "step_text": 5_000}
+    runs = saved("new", long_run(60, failing=range(9), seed=1, **sizes)), saved("old", long_run(60, **sizes))
+    assert agent_eval("notebook", "report", *runs, "--out", ".").returncode == 0
+    page = lab("report")
+    page.set_viewport_size({"width": 1400, "height": 4000})
+    # It is not trusted yet, so it runs no script until its cells are run.
+    page.get_by_text("run this cell or trust the notebook").wait_for()
+    run_all(page, "Hide scores while labelling")
+    explorer, cells = page.locator("agent-eval-explorer"), page.locator(".jp-Cell").count()
+    explorer.get_by_role("searchbox").press_sequentially("ending-1-41.")
+    explorer.get_by_role("heading", name="case-41").wait_for()
+    explorer.get_by_role("button", name="Clear").click()
+    explorer.locator(".rows li").first.click()
+    # To JupyterLab, "d" twice deletes the cell and "j" moves to the next.
+    for key in "ddj":
+        page.keyboard.press(key)
+    explorer.get_by_role("heading", name="case-1", exact=True).wait_for()
+    page.keyboard.press("f")
+    with page.expect_download() as download:
+        explorer.get_by_role("button", name="Download 1 label").click()
+    assert '"case-1","0","fail"' in Path(download.value.path()).read_text(encoding="utf-8")
+    assert page.locator(".jp-Cell").count() == cells

@@ -19,6 +19,7 @@ from agent_eval_action.jobs.setup import Options
 from agent_eval_action.jobs.stored import compare_stored as compare
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.run_file import write_run
+from agent_eval_action.reports.explorer import element
 from agent_eval_action.reports.notebook.process import Report
 from tests.kit.support import agent_run, saved, team_notebook
 from tests.support import summary_of, write
@@ -49,7 +50,7 @@ def test_the_report_is_one_page_without_code_whatever_the_project_holds(tmp_path
     page = render(folder)
     assert f"{HOSTILE}wrong answer" in page.get_text()
     assert "load_comparison" not in page.get_text()
-    assert not page.find("script")
+    assert [script.string for script in page.find_all("script")] == [element.script()]
     assert {image["src"][:19] for image in page.find_all("img")} == {"data:image/svg+xml;"}
     written = (folder / "report.ipynb").read_text(encoding="utf-8")
     nbformat.validate(json.loads(written))

@@ -17,6 +17,7 @@ from agent_eval_action.model.runs import Run
 from agent_eval_action.model.summary import SUMMARY_FILE
 from agent_eval_action.reports.ci_files import render_junit, result_v1
 from agent_eval_action.reports.comment import render_comment
+from agent_eval_action.reports.explorer.element import whole_cases_in
 from agent_eval_action.reports.notebook.process import Report
 from agent_eval_action.reports.summarize import summarize
 from agent_eval_action.running.budget import Budget
@@ -103,11 +104,11 @@ def report_verdict(
             write_run(baseline, folder / BASELINE_FILE)
     write("junit.xml", lambda: render_junit(summary, run))
     write("result.json", lambda: result_v1(summary, run))
+    summary.cases_in_report = 0
     write_verdict()
     if report:
-        noted_before = len(summary.notes)
         with noted("report"):
             report.render(folder)
-        if len(summary.notes) > noted_before:
-            write_verdict()
+            summary.cases_in_report = whole_cases_in(folder / "report.html")
+        write_verdict()
     return Outcome(folder, run, summary)

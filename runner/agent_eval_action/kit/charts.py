@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 import warnings
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,17 +14,21 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator
 
 from agent_eval_action.text import one_line
 
 # Okabe and Ito's colours, which stay distinct in every common form of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
-GREY, INK = "#9aa3ad", "#424a53"
+GREY, INK, AXIS, GRID, PAPER = "#8c959f", "#424a53", "#c5cbd3", "#e8ebee", "#ffffff"
+IN_THE_DARK = {INK: "#c9d1d9", AXIS: "#4a525c", GRID: "#262c34", PAPER: "#0d1117", BLUE: "#3d9bd9"}
 SERIES = (BLUE, GREY, ORANGE, GREEN, PINK, SKY, RED, INK)
 MARKERS = "osD^vPX"
 # Shape repeats what colour says.
 VERDICTS = {"worse": (RED, "X"), "better": (GREEN, "s"), "changed": (ORANGE, "D")}
-WIDTH = 10
+WIDTH, NARROW_WIDTH = 10, 3.75  # inches: a page, and a phone
+NARROW_CHARACTERS = 34
+NARROW_SCREEN = "(max-width: 700px)"
 FONTS = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 _SETTINGS: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
@@ -33,7 +38,7 @@ _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",  # the reader's browser draws the text, in any script that it has a font for
     "svg.hashsalt": "agent-eval",
     "axes.axisbelow": True,
-    "axes.edgecolor": "#c5cbd3",
+    "axes.edgecolor": AXIS,
     "axes.labelcolor": INK,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -41,7 +46,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "axes.titley": 1.0,  # matplotlib would measure every label again to place it
-    "grid.color": "#e8ebee",
+    "grid.color": GRID,
     "legend.frameon": False,
     "xtick.color": INK,
     "xtick.major.size": 0,
@@ -61,6 +66,8 @@ class Chart(Figure):
     """A matplotlib figure that shows as SVG. Its label is the text for readers who cannot see it."""
 
     legend_entries: dict[str, Any]  # for each label, something that was drawn for it
+    panels: list[Axes]
+    across: int
 
     def svg(self) -> str:
         written = io.StringIO()
@@ -69,12 +76,56 @@ class Chart(Figure):
             FigureCanvasSVG(self).print_svg(written, metadata={"Date": None, "Creator": None})  # type: ignore[no-untyped-call]
         return re.sub(r'(style="font[^"]*)\'DejaVu Sans\'', rf"\1{FONTS}", written.getvalue())
 
+    def narrow_svg(self) -> str:
+        """For a phone: the panels stand one under another, so that the text keeps its size."""
+        width, height = self.get_size_inches()
+        rows = -(-len(self.panels) // self.across)
+        labels = {axes.xaxis.label: axes.get_xlabel() for axes in self.panels}
+        with _styled():
+            # matplotlib's own wrapping would read a name between dollar signs as a formula.
+            for label, text in labels.items():
+                label.set_text(textwrap.fill(text, NARROW_CHARACTERS, break_long_words=False))
+            self.arrange(NARROW_WIDTH, height / rows * len(self.panels), across=1)
+            self.set_figheight(self.get_figheight() + 0.2 * (len(self.legend_entries) // 2))
+            try:
+                return self.svg()
+            finally:
+                self.arrange(width, height, self.across)
+                for label, text in labels.items():
+                    label.set_text(text)
+
+    def arrange(self, width: float, height: float, across: int) -> None:
+        """Place the panels and the legend on a figure of this size."""
+        self.set_size_inches(width, height)
+        grid = self.add_gridspec(-(-len(self.panels) // across), across, wspace=0.05, hspace=0.08)
+        for place, axes in enumerate(self.panels):
+            axes.set_subplotspec(grid[place])
+            if type(locator := axes.xaxis.get_major_locator()) is AutoLocator:
+                locator.set_params(nbins=5 if width / across >= WIDTH / 2 else 3)
+        if labels := [short(label, 40) for label in self.legend_entries]:
+            self.legends.clear()
+            columns = min(len(labels), max(1, int(14 * width) // (max(map(len, labels)) + 8)))
+            self.legend(self.legend_entries.values(), labels, loc="outside upper left", ncols=columns)
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         svg = self.svg()
         # Jupyter shows no bare SVG in a notebook that it does not trust yet, such as a downloaded one.
-        image = Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">')
-        html = image.format(self.get_label(), b64encode(svg.encode()).decode())
+        picture = Markup(
+            '<picture class="agent-eval"><source media="{}" srcset="{}"><img alt="{}" src="{}"></picture>'
+        )
+        html = picture.format(NARROW_SCREEN, _address(self.narrow_svg()), self.get_label(), _address(svg))
         return {"text/html": str(html), "image/svg+xml": svg, "text/plain": str(self.get_label())}
+
+
+def _address(svg: str) -> str:
+    """The picture as a data address, with its colours for a dark page."""
+    rules = "".join(
+        f'[style*="{part}: {light}"]{{{part}:{dark}!important}}'
+        for light, dark in IN_THE_DARK.items()
+        for part in ("fill", "stroke")
+    )
+    themed = svg.replace("</style>", f"@media (prefers-color-scheme: dark){{{rules}}}</style>", 1)
+    return f"data:image/svg+xml;base64,{b64encode(themed.encode()).decode()}"
 
 
 @contextmanager
@@ -85,16 +136,14 @@ def chart(
     rows = -(-panels // across)
     with _styled():
         figure = Chart(figsize=(WIDTH, height * rows + 0.3), layout="constrained")
-        figure.legend_entries = {}
+        figure.legend_entries, figure.across = {}, across
         figure.set_label(short(description, 200))
-        grid = figure.add_gridspec(rows, across, wspace=0.05, hspace=0.08)
-        axes = [figure.add_subplot(grid[index]) for index in range(panels)]
-        for one in axes:
+        grid = figure.add_gridspec(rows, across)
+        figure.panels = [figure.add_subplot(grid[index]) for index in range(panels)]
+        for one in figure.panels:
             one.locator_params(nbins=5)
-        yield figure, axes
-        if labels := [short(label, 40) for label in figure.legend_entries]:
-            columns = min(len(labels), 120 // (max(map(len, labels)) + 8))
-            figure.legend(figure.legend_entries.values(), labels, loc="outside upper left", ncols=columns)
+        yield figure, figure.panels
+        figure.arrange(WIDTH, figure.get_figheight(), across)
 
 
 def colour(series: int) -> str:

@@ -87,8 +87,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "")
     body = [line("td", row) for row in rows]
     # Stretched across the page, a few figures would stand far from their labels.
     style = "narrow" if len(used) <= 3 and align.endswith("r") else ""
+    if len(used) >= 5 and 2 <= align.count("r") <= 6:
+        style = "wide"  # on a phone, a row's figures go under its words
     parts = tag("thead", line("th", header)), tag("tbody", *body)
-    return tag("table", *parts, style=style) if body else NOTHING
+    return tag("div", tag("table", *parts, style=style), style="scroll") if body else NOTHING
 
 
 def left_out(total: int, shown: int, noun: str) -> Markup:
@@ -99,7 +101,8 @@ def left_out(total: int, shown: int, noun: str) -> Markup:
 class Section:
     """Leave it as the last line of a cell to show it. With no content it shows nothing, not even a title."""
 
-    def __init__(self, *blocks: Content, title: str = "") -> None:
+    def __init__(self, *blocks: Content, title: str = "", script: str = "") -> None:
+        self.script = script
         self.blocks = [block for block in blocks if block]
         if title and self.blocks:
             self.blocks.insert(0, tag("h2", title))
@@ -120,6 +123,9 @@ class Section:
             texts = (text for text in group if isinstance(text, Markup))
             html = tag("div", tag("style", STYLE), *texts, style=classes)
             yield {"text/html": printable(str(html), stand_in="\ufffd")}
+        if self.script:
+            # For Jupyter, which runs it in a trusted notebook. The page takes its script from the package.
+            yield {"application/javascript": self.script, "text/html": ""}
 
     def _ipython_display_(self) -> None:
         from IPython.display import publish_display_data

@@ -15,7 +15,7 @@ from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import Section, badge, columns, left_out, note, quiet, quoted, tag
 from agent_eval_action.kit.report import diff_table, score_cell
 from agent_eval_action.model.runs import Case, Experiment, Failure, Score, Step, Trial, as_text
-from agent_eval_action.reports import numbers
+from agent_eval_action.reports import case_lines, numbers
 from agent_eval_action.reports.summarize import trace_url
 from agent_eval_action.text import shortened
 
@@ -230,15 +230,7 @@ def step_tree(title: str, steps: Sequence[Step]) -> Markup:
 
 
 def _step(step: Step) -> Markup:
-    usage = ", ".join(f"{tokens:,} {kind}" for kind, tokens in step.usage.items())
-    facts = [
-        step.kind,
-        step.model,
-        step.prompt,
-        None if step.duration_s is None else numbers.seconds(step.duration_s),
-        usage and f"{usage} tokens",
-        None if step.cost_usd is None else numbers.money(step.cost_usd),
-    ]
+    facts = [step.kind, case_lines.step_facts(step)]
     title = [tag("b", shortened(step.name, 80)), quiet(" · ".join(filter(None, facts)))]
     texts = {"Input": step.input, "Output": step.output, "Error": step.error}
     return markup.fold(

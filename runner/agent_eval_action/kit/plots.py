@@ -67,8 +67,11 @@ def attribution(metric: str, change: Attribution | None) -> Chart | None:
     height = 0.3 + 0.21 * (len(sizes) + len(groups))
     with chart(f"Parts of the change in {PER_CASE[metric]}", height) as (figure, (axes,)):
         rows = charts.name_groups(axes, {title: list(parts) for title, parts in groups.items()})
-        bars = axes.barh(rows, sizes, 0.7, color=[charts.RED if size > 0 else charts.GREEN for size in sizes])
-        axes.bar_label(bars, [numbers.delta(metric, size) for size in sizes], padding=4)
+        axes.barh(rows, sizes, 0.7, color=[charts.RED if size > 0 else charts.GREEN for size in sizes])
+        for row, size in zip(rows, sizes, strict=True):
+            # Left of a short bar, its figure would run into the names.
+            place = max(size, 0), row
+            axes.annotate(numbers.delta(metric, size), place, (4, 0), textcoords="offset points", va="center")
         axes.axvline(0, color=charts.INK, linewidth=0.8)
         axes.margins(x=0.16)
         axes.set_xlabel(f"Change in {PER_CASE[metric]}")
@@ -106,7 +109,7 @@ def distributions(sides: Mapping[str, pd.DataFrame], metrics: Sequence[str]) -> 
 
 
 def histogram(axes: Axes, series: Mapping[str, "pd.Series[Any]"]) -> dict[str, object]:
-    """Bars side by side on shared bins. Categories, and numbers with few values, get a bar each."""
+    """Each series' shares, side by side on shared bins. Categories, and a few numbers, get a bar each."""
     series = {label: values.dropna() for label, values in series.items()}
     pooled = pd.concat(series.values())
     if pooled.empty:
@@ -126,13 +129,15 @@ def histogram(axes: Axes, series: Mapping[str, "pd.Series[Any]"]) -> dict[str, o
         axes.locator_params(axis="x", nbins=4)
     drawn: dict[str, object] = {}
     each = width / len(series)
-    for number, (label, heights) in enumerate(zip(series, counts, strict=True)):
+    for number, (label, counted) in enumerate(zip(series, counts, strict=True)):
+        heights = counted / max(len(series[label]), 1)
         # One outline for a whole series draws many times faster than a rectangle for each bar.
         left = centres - width / 2 + each * number
         corners = np.column_stack([left, left + each]).ravel()
         tops = np.column_stack([heights, np.zeros(len(heights))]).ravel()[:-1]
         drawn[label] = axes.stairs(tops, corners, fill=True, color=charts.colour(number), linewidth=0)
-    axes.set_ylabel("Cases")
-    axes.locator_params(axis="y", nbins=3, integer=True)
+    axes.set_ylabel("Share of cases")
+    axes.locator_params(axis="y", nbins=3, steps=[1, 2, 5, 10])
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="y")
     return drawn

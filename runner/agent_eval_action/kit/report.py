@@ -1,6 +1,7 @@
 """The sections of the report. Their figures come from the summary, in the words of the comment."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 from markupsafe import Markup
@@ -10,17 +11,16 @@ from agent_eval_action.kit.loading import LoadedRun
 from agent_eval_action.kit.markup import NOTHING, Section, badge, note, quoted, sentence, table, tag
 from agent_eval_action.model.summary import CaseRow, Edit, ExperimentSummary, Summary
 from agent_eval_action.reports import case_lines, numbers, tables, wording
+from agent_eval_action.reports.explorer import element, packing
 from agent_eval_action.reports.tables import LABELS, Table
 from agent_eval_action.text import count, one_line
 
-MAX_ROWS = 200
 SIGNS = {
     "passed": ("✓", "good"),
     "regression": ("✕", "bad"),
-    "error": ("⚠", "warn"),
-    "not settled": ("?", "warn"),
+    "error": ("!", "bad"),
+    "not settled": ("⚠", "warn"),
 }
-MAX_CRASHES = 20
 MAX_EDITS = 60
 UNFOLDED = 3
 TONES = dict.fromkeys(("broken", "newly_failing", "worse"), "bad")
@@ -71,11 +71,32 @@ def cases(summary: Summary, limit: int = 20) -> Section:
     """Crashes, then the worst cases, with the first `limit` of them side by side."""
 
     def blocks(experiment: ExperimentSummary) -> list[markup.Content]:
-        is_withheld = experiment.rows and not summary.case_text
-        withheld = note("Case text was withheld from this run." if is_withheld else "")
-        return [withheld, _crash_cards(experiment), _case_cards(experiment, limit)]
+        cards = _crash_cards(experiment), _case_cards(experiment, limit)
+        unpaired = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
+        return [_withheld(summary, experiment), *cards, *map(_unpaired, unpaired, unpaired.values())]
 
     return _section("Cases", summary, blocks)
+
+
+def explorer(summary: Summary, run: LoadedRun, baseline: LoadedRun | None = None, limit: int = 20) -> Section:
+    """Crashes, then every case to search, read and label. Where no script runs, the worst cases."""
+    packed = packing.pack(summary, run.record, baseline.record if baseline else None)
+    if not packed.total:
+        return cases(summary, limit)
+    without_script = Section(
+        note(
+            "To search and read every case, allow scripts. In Jupyter, run this cell or trust the notebook."
+        ),
+        *_section("", summary, lambda one: [_withheld(summary, one), _case_cards(one, limit)]).blocks,
+    )
+    fallback = NOTHING.join(block for block in without_script.blocks if isinstance(block, Markup))
+    return Section(
+        *_section("", summary, lambda one: [_crash_cards(one), _unpaired("Removed", one.removed)]).blocks,
+        markup.paragraph(packed.left_out),
+        Markup(element.html(packed.blocks, packed.whole, fallback)),
+        title="Cases",
+        script=element.script(),
+    )
 
 
 def groups(summary: Summary) -> Section:
@@ -118,27 +139,52 @@ def metrics_table(experiment: ExperimentSummary) -> Markup:
 
 def _shared_table(shared: Table, labels: int) -> Markup:
     """One of the comment's tables, whose first `labels` columns are words."""
-    rows = [list(map(sentence, row)) for row in shared.rows[:MAX_ROWS]]
+    rows = [list(map(sentence, row)) for row in shared.rows]
     for row, tone in zip(rows, shared.tones or [], strict=False):
         row[-1] = row[-1] and badge(row[-1], tone)
     align = "l" * labels + "r" * (len(shared.header) - labels - bool(shared.tones))
     header = list(map(sentence, shared.header))
-    return table(header, rows, align) + markup.left_out(len(shared.rows), MAX_ROWS, "row") + note(shared.note)
+    return table(header, rows, align) + note(shared.note)
+
+
+class BannerLook(NamedTuple):
+    sign: str
+    tone: str
+    ending: str = ""  # of the title
+    remark: str = ""
+
+
+def _look(summary: Summary, experiment: ExperimentSummary) -> BannerLook:
+    """A first run and an improvement look different from a plain pass."""
+    verdicts = {name: metric.verdict for name, metric in experiment.metrics.items()}
+    # Identical agents differ in time from one job to the next.
+    better = [name for name, verdict in verdicts.items() if verdict == "better" and name != "latency_s"]
+    if experiment.heading == "passed" and not (experiment.accepted or summary.shard):
+        state = summary.baseline.state
+        if state != "found" or any(finding.rule == "new_experiment" for finding in experiment.findings):
+            ending = ", as a first run" if state in ("none", "found") else ", with no baseline"
+            return BannerLook("○", "new", ending, "Nothing was compared, so no change can show here.")
+        if better and "worse" not in verdicts.values():
+            return BannerLook("▲", "good", " and improved", f"Better beyond noise: {wording.names(better)}.")
+    return BannerLook(*SIGNS[experiment.heading])
 
 
 def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
-    sign, tone = SIGNS[experiment.heading]
+    sign, tone, ending, remark = _look(summary, experiment)
     alone = len(summary.experiments) == 1
     title = wording.headline(summary) if alone else f"{experiment.name} {wording.outcome(experiment)}"
+    settle = quoted(summary.settle_command, "code") if experiment.doubts and summary.settle_command else ""
     accepted = [f"Accepted by label: {reason}" for reason in experiment.accepted]
     why = experiment.explanation.findings[:1] if experiment.has_regression else []
     langfuse = markup.link("Open in Langfuse", experiment.langfuse_url)
     return tag(
         "div",
-        tag("h1" if alone else "h3", f"{sign} {title}"),
+        tag("h1" if alone else "h3", tag("span", sign, style="sign"), f" {title}{ending}"),
+        markup.paragraph(remark),
         markup.bullets(
             map(wording.sentence, [*experiment.reasons, *experiment.doubts, *accepted, *experiment.warnings])
         ),
+        settle,
         *(tag("p", tag("b", "What changed: "), sentence(wording.sentence(finding))) for finding in why),
         tag("p", wording.scope(experiment), " ", langfuse, style="quiet"),
         style=f"banner {tone}",
@@ -164,9 +210,9 @@ def _crash_cards(experiment: ExperimentSummary) -> Markup:
             quoted("\n".join(wording.crash_lines(crash)), "code"),
             unfolded=number == 0,
         )
-        for number, crash in enumerate(experiment.crashes[:MAX_CRASHES])
+        for number, crash in enumerate(experiment.crashes)
     ]
-    return NOTHING.join(cards) + markup.left_out(len(experiment.crashes), MAX_CRASHES, "cause")
+    return NOTHING.join(cards)
 
 
 def _case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
@@ -179,11 +225,15 @@ def _case_cards(experiment: ExperimentSummary, limit: int) -> Markup:
     ]
     lead = f"{case_lines.changes_title(experiment)}. " if changed else ""
     lead += "The worst come first." if len(shown) > 1 else ""
-    unpaired = {"Added": experiment.added, "Removed": experiment.removed, "Edited": experiment.edited}
-    notes = [
-        note(f"{how}, so not compared: {wording.names(ids, 30)}.") for how, ids in unpaired.items() if ids
-    ]
-    return NOTHING.join([note(lead), *cards, _others(experiment, {row.id for row in shown}), *notes])
+    return NOTHING.join([note(lead), *cards, _others(experiment, {row.id for row in shown})])
+
+
+def _withheld(summary: Summary, experiment: ExperimentSummary) -> Markup:
+    return note("Case text was withheld from this run." if experiment.rows and not summary.case_text else "")
+
+
+def _unpaired(how: str, ids: list[str]) -> Markup:
+    return note(f"{how}, so not compared: {wording.names(ids, 30)}." if ids else "")
 
 
 def diff_table(edits: Sequence[Edit]) -> Markup:

@@ -169,6 +169,8 @@ class ExperimentSummary(Struct):
     judge_cost_usd: float | None = None  # mean per case
     total_cost_usd: float | None = None  # the agent's, over all trials and re-runs
     pass_k: dict[str, list[float]] = {}  # pass^1 upwards, for pass/fail scores with several trials
+    # The scores that say whether a case passed, each with its passing value.
+    deciding: dict[str, float] | None = None
     # Case ids, uncut.
     newly_failing: list[str] = []
     fixed: list[str] = []
@@ -229,6 +231,7 @@ class Summary(Struct):
     settle_command: str = ""  # would settle the doubts
     spent: Spent = field(default_factory=Spent)
     notes: list[str] = []  # about the whole run, such as a report that failed
+    cases_in_report: int | None = None  # how many `report.html` holds whole; None where that is not known
 
     def __repr__(self) -> str:
         return f"<Summary {self.heading}: {self.experiments}>"

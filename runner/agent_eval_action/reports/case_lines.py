@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from agent_eval_action.model.runs import Step
 from agent_eval_action.model.summary import ROW_CHARACTERS, CaseRow, Change, Edit, ExperimentSummary
 from agent_eval_action.reports import numbers
 from agent_eval_action.text import count, one_line, quoted
@@ -60,6 +61,19 @@ def score(name: str, value: float | str | None) -> str:
     if value in (0, 1) and name not in ("cost_usd", "latency_s"):
         return str(int(value))
     return "" if value is None else numbers.value(name, value)
+
+
+def step_facts(step: Step) -> str:
+    """gpt-4.1 · 1.2 s · 90 input, 10 output tokens · $0.002"""
+    usage = ", ".join(f"{tokens:,} {kind.replace('_', ' ')}" for kind, tokens in step.usage.items())
+    facts = [
+        step.model,
+        step.prompt,
+        None if step.duration_s is None else numbers.seconds(step.duration_s),
+        usage and f"{usage} tokens",
+        None if step.cost_usd is None else numbers.money(step.cost_usd),
+    ]
+    return " · ".join(filter(None, facts))
 
 
 def score_changes(row: CaseRow) -> str:

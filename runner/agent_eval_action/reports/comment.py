@@ -1,8 +1,10 @@
 """The pull-request comment and job summary. The summary may come from a fork: no text in it is trusted."""
 
 import re
-import textwrap
 from dataclasses import dataclass
+
+from rich.console import Console
+from rich.text import Text
 
 from agent_eval_action.model.runs import USAGE_METRICS
 from agent_eval_action.model.summary import Attribution, CaseRow, Crash, ExperimentSummary, Heading, Summary
@@ -23,6 +25,7 @@ ITEM_CHARACTERS = 100
 CASE_COLUMNS = 96  # what a code block shows on a pull request without scrolling
 TONE_ICONS: dict[tables.Tone, str] = {"bad": "❌ ", "warn": "⚠️ ", "good": "✅ ", "plain": ""}
 
+_CONSOLE = Console()  # only measures text
 _LANGFUSE_PAGE = re.compile(r"https?://[^?#]+/project/[^/]+/(traces|datasets|experiments)\b")
 _GITHUB_PAGE = re.compile(r"/(issues|pull|commit|discussions)/", re.IGNORECASE)
 
@@ -42,7 +45,10 @@ def render_comment(summary: Summary, links: Links | None = None, *, limit: int =
     only = experiments[0] if len(experiments) == 1 else None
     ending = fit([_reproduce(summary), _footer(summary, links or Links(), only)], limit // 3)
     room = limit - size(heading + ending) - 3 * len(GAP)
-    body = fit(_section(summary, only, is_alone=True), room) if only else _several(summary, experiments, room)
+    if only:
+        body = fit(_section(summary, only, is_alone=True), room, _rest_in(summary))
+    else:
+        body = _several(summary, experiments, room)
     page = without_commands(GAP.join(filter(None, [heading, body, ending])) + "\n")
     # A limit may be too small even for the heading.
     return page if size(page) <= limit else f"### {icon} {summary.heading}\n"[: limit // 2]
@@ -57,7 +63,7 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
         head="| Experiment | Result | Scored | Why |\n|---|---|--:|---|\n",
     )
     baseline = CommentBlock([prose(f"{wording.paid(summary)} {wording.baseline(summary)}")])
-    parts = [fit([baseline, _warnings(wording.alerts(summary)), overview], room)]
+    parts = [fit([baseline, _warnings(wording.alerts(summary)), overview], room, _rest_in(summary))]
     room -= size(parts[0])
     for place, experiment in enumerate(experiments[:MAX_SECTIONS]):
         title = (
@@ -69,9 +75,22 @@ def _several(summary: Summary, experiments: list[ExperimentSummary], room: int) 
             break
         blocks = _section(summary, experiment, is_alone=False)
         blocks.append(CommentBlock([_langfuse_link("Open in Langfuse", experiment.langfuse_url)]))
-        parts.append(head + fit(blocks, share - size(head + tail + GAP)) + tail)
+        parts.append(head + fit(blocks, share - size(head + tail + GAP), _rest_in(summary)) + tail)
         room -= size(parts[-1] + GAP)
     return GAP.join(filter(None, parts))
+
+
+def _rest_in(summary: Summary) -> str:
+    return "`summary.json`" if summary.cases_in_report == 0 else "the report"
+
+
+def _other_cases_in(summary: Summary) -> str:
+    """It names the report alone only where that holds every case."""
+    whole, total = summary.cases_in_report, sum(experiment.cases for experiment in summary.experiments)
+    if whole is None or whole >= total:
+        return "the report"
+    part = f". The report has room for {whole:,} of {total:,} cases whole, changed ones first"
+    return "`run.jsonl`" + (part if whole else "")
 
 
 def _overview_row(experiment: ExperimentSummary) -> str:
@@ -144,13 +163,13 @@ def _section(summary: Summary, experiment: ExperimentSummary, *, is_alone: bool)
         _bullets(explanation.differences, "Also different:" if explanation.findings else "Different:"),
         _bullets([*categories[:MAX_SENTENCES], *wording.small_print(experiment)], most=10),
         _crashes(experiment),
-        _changed_cases(experiment),
+        _changed_cases(experiment, _other_cases_in(summary)),
         _table(other_metrics).folded(count(len(other_metrics.rows), "more metric"), rank=2),
         *(_attribution(name, change) for name, change in tables.usage_changes(experiment).items()),
         _table(groups).folded(
             f"By {markdown.html_code(explanation.groups[0].field) if groups.rows else ''}", rank=3
         ),
-        _all_items(experiment),
+        _all_items(experiment, _other_cases_in(summary)),
         _bullets(details, most=30).folded("Notes", rank=2),
     ]
 
@@ -203,29 +222,30 @@ def _crashes(experiment: ExperimentSummary) -> CommentBlock:
     return CommentBlock(map(describe, crashes), len(crashes), MAX_CRASHES, joint=GAP).folded(title, rank=1)
 
 
-def _changed_cases(experiment: ExperimentSummary) -> CommentBlock:
+def _wrapped(line: cases.DiffLine) -> list[str]:
+    """By width on the screen, where a Chinese character takes two columns."""
+    lead = f"{line.sign} {line.label:9}"
+    parts = Text(line.text).wrap(_CONSOLE, CASE_COLUMNS - len(lead))
+    return [
+        f"{line.sign if place else lead:{len(lead)}}{part.plain.rstrip()}" for place, part in enumerate(parts)
+    ]
+
+
+def _changed_cases(experiment: ExperimentSummary, rest_in: str) -> CommentBlock:
     def describe(row: CaseRow) -> str:
         parts = [
             f"{code(row.id, 80)} **{cases.change_word(row.change)}**",
             prose(cases.score_changes(row)),
             _langfuse_link("Trace", row.trace_url),
         ]
-        lines = [
-            part
-            for line in cases.case_lines(row)
-            for part in textwrap.wrap(
-                line.text,
-                CASE_COLUMNS,
-                initial_indent=f"{line.sign} {line.label:9}",
-                subsequent_indent=f"{line.sign:11}",
-                break_on_hyphens=False,
-            )
-        ]
+        lines = [part for line in cases.case_lines(row) for part in _wrapped(line)]
         return " · ".join(filter(None, parts)) + (GAP + code_block(lines, "diff") if lines else "")
 
     rows = cases.changed_rows(experiment)
     total = len({*experiment.newly_failing, *experiment.fixed, *(row.id for row in rows)})
-    block = CommentBlock(map(describe, cases.sample(rows, MAX_CHANGED_CASES)), total, joint=GAP)
+    block = CommentBlock(
+        map(describe, cases.sample(rows, MAX_CHANGED_CASES)), total, joint=GAP, rest_in=rest_in
+    )
     return block.folded(cases.changes_title(experiment), rank=1)
 
 
@@ -238,7 +258,7 @@ def _attribution(metric: str, change: Attribution) -> CommentBlock:
     return _bullets(lines).folded(f"Where the {noun} changed ({total} a case)", rank=3)
 
 
-def _all_items(experiment: ExperimentSummary) -> CommentBlock:
+def _all_items(experiment: ExperimentSummary, rest_in: str) -> CommentBlock:
     rows = experiment.rows
     known = [*experiment.metrics, *experiment.categories]
     present = {name for row in rows for name in row.scores}
@@ -265,5 +285,6 @@ def _all_items(experiment: ExperimentSummary) -> CommentBlock:
         (markdown.table_row(cells(row).values()) for row in rows),
         max(experiment.cases, len(rows)),
         head=f"{markdown.table_row(header)}\n{'|---' * len(header)}|\n",
+        rest_in=rest_in,
     )
     return block.folded(f"All items ({experiment.cases:,})", rank=4)

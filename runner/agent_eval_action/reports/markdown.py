@@ -95,6 +95,7 @@ class CommentBlock:
     joint: str = "\n"
     rank: int = 0  # lower ranks get their room first
     share: float = 1.0  # of the room that is left
+    rest_in: str = ""  # where the items that are left out can be read, if not where `fit` says
 
     def folded(self, title: str, rank: int) -> "CommentBlock":
         """The title is HTML."""
@@ -103,8 +104,9 @@ class CommentBlock:
         self.rank, self.share = rank, 0.6
         return self
 
-    def within(self, room: int) -> str:
-        room -= size(self.head + self.tail + _left_out(self.total))
+    def within(self, room: int, rest_in: str) -> str:
+        rest_in = self.rest_in or rest_in
+        room -= size(self.head + self.tail + _left_out(self.total, rest_in))
         shown = []
         for item in islice(self.items, self.most):
             room -= size(item + self.joint)
@@ -113,14 +115,14 @@ class CommentBlock:
             shown.append(item)
         if not any(shown):
             return ""
-        return f"{self.head}{self.joint.join(shown)}{_left_out(self.total - len(shown))}{self.tail}"
+        return f"{self.head}{self.joint.join(shown)}{_left_out(self.total - len(shown), rest_in)}{self.tail}"
 
 
-def fit(blocks: list[CommentBlock], room: int) -> str:
-    """The blocks in their own order, within `room` bytes."""
+def fit(blocks: list[CommentBlock], room: int, rest_in: str = "the report") -> str:
+    """The blocks in their own order, within `room` bytes. `rest_in` names where the rest can be read."""
     texts = {}
     for place, block in sorted(enumerate(blocks), key=lambda placed: placed[1].rank):
-        if text := block.within(int(room * block.share) - len(GAP)):
+        if text := block.within(int(room * block.share) - len(GAP), rest_in):
             texts[place] = text
             room -= size(text + GAP)
     return GAP.join(texts[place] for place in sorted(texts))
@@ -131,5 +133,5 @@ def size(text: str) -> int:
     return len(text.encode())
 
 
-def _left_out(count: int) -> str:
-    return f"{GAP}… and {count:,} more in the report." if count > 0 else ""
+def _left_out(count: int, rest_in: str) -> str:
+    return f"{GAP}… and {count:,} more in {rest_in}." if count > 0 else ""

@@ -100,6 +100,7 @@ def _experiment(own: ExperimentVerdict, verdict: Verdict) -> ExperimentSummary:
         judge_cost_usd=tallies.judge_cost(experiment),
         total_cost_usd=tallies.total_cost(experiment),
         pass_k=tallies.pass_k(pair, own.policy),
+        deciding=own.changes.deciding,
         newly_failing=own.changes.newly_failing,
         fixed=own.changes.having("fixed"),
         flaky=list(dict.fromkeys(tallies.flaky(pair, pair.deciding(own.policy)) + cleared)),

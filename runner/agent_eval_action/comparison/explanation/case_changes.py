@@ -17,7 +17,7 @@ class CaseChanges:
         self, pair: Pair, metrics: dict[str, Metric], deciding: dict[str, float], broken: Collection[str]
     ) -> None:
         self._pair = pair
-        self._deciding = deciding
+        self.deciding = deciding
         self._directions: dict[str, Direction | None] = {
             name: metric.better for name, metric in metrics.items() if metric.kind == "score"
         }
@@ -38,10 +38,15 @@ class CaseChanges:
     def having(self, *changes: Change) -> list[str]:
         return [key for key, change in self.changes.items() if change in changes]
 
+    def passes(self, row: Row) -> bool | None:
+        """Whether a case or trial passes every deciding score that it has. None if it has none."""
+        results = [abs(row[name] - passing) < 0.5 for name, passing in self.deciding.items() if name in row]
+        return all(results) if results else None
+
     def _classify(self, before: Row, after: Row) -> Change:
         """Over several trials, a case passes a score if it mostly does."""
         fixed = False
-        for name, passing in self._deciding.items():
+        for name, passing in self.deciding.items():
             if name in before and name in after:
                 passed, passes = abs(before[name] - passing) < 0.5, abs(after[name] - passing) < 0.5
                 if passed and not passes:
@@ -62,7 +67,7 @@ class CaseChanges:
 
     def _badness(self, row: Row) -> tuple[float, float]:
         """How far a case or trial is from passing, then how poor its other scores are."""
-        misses = sum(abs(row.get(name, passing) - passing) for name, passing in self._deciding.items())
+        misses = sum(abs(row.get(name, passing) - passing) for name, passing in self.deciding.items())
         others = (
             loss(row[name], better) for name, better in self._directions.items() if better and name in row
         )
@@ -82,12 +87,12 @@ class CaseChanges:
         """The baseline's and the candidate's trial that show a case's change best."""
         pair, change = self._pair, self.changes[key]
         improved = change in ("fixed", "better")
-        after = self._telling(pair.after.cases[key].trials, worst=not improved)
+        after = self.telling(pair.after.cases[key].trials, worst=not improved)
         if change == "new" or not pair.before.means.get(key) or key in pair.edited:
             return None, after
         usable = [trial for trial in pair.before.cases[key].trials if not trial.crashed]
-        return self._telling(usable, worst=improved), after
+        return self.telling(usable, worst=improved), after
 
-    def _telling(self, trials: list[Trial], *, worst: bool) -> Trial:
+    def telling(self, trials: list[Trial], *, worst: bool) -> Trial:
         trials = [trial for trial in trials if bool(trial.failures) == worst] or trials
         return (max if worst else min)(trials, key=lambda trial: self._badness(numbers_of(trial)))

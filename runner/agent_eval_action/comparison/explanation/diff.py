@@ -1,7 +1,7 @@
 """An aligned diff of the calls in two trajectories."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -15,30 +15,57 @@ DETAIL_CHARACTERS = 160
 ABSENT = "absent"
 
 StepPair = tuple[Step | None, Step | None]
+# The edit is None for a step that is no call, and at the place that a call has moved from.
+AlignedStep = tuple[Step | None, Step | None, Edit | None]
+CALL_KINDS = ("tool", "retriever")
 _name = attrgetter("name")
 _name_and_arguments = attrgetter("name", "arguments_digest")
+# Calls that are left between two pairs have no partner, so each gets a key of its own.
+_OTHER_STEPS: list[Callable[[Step], Hashable]] = [
+    lambda step: id(step) if step.kind in CALL_KINDS else (step.kind, step.name),
+    lambda step: id(step) if step.kind in CALL_KINDS else step.kind,
+]
 
 
 def calls_in(steps: Iterable[Step]) -> list[Step]:
     """The steps that act on the world: tools and retrievers."""
-    return [step for step in steps if step.kind in ("tool", "retriever")]
+    return [step for step in steps if step.kind in CALL_KINDS]
 
 
 def diff_steps(before: Iterable[Step], after: Iterable[Step]) -> list[Edit]:
     """One edit a call, in order. The trajectories part at the first edit that is not "same"."""
+    return [edit for _, _, edit in _call_edits(before, after) if edit]
+
+
+def aligned_steps(before: Sequence[Step], after: Sequence[Step]) -> list[AlignedStep]:
+    """Every step of both sides, in order. Calls pair as in `diff_steps`, and the others between them."""
+    edits = list(_call_edits(before, after))
+    edit_of = {id(new or old): edit for old, new, edit in edits}
+    old_places, new_places = ({id(step): n for n, step in enumerate(side)} for side in (before, after))
+    pairs: list[StepPair] = []
+    old_start = new_start = 0
+    for old, new, _ in edits:
+        if old and new:
+            old_end, new_end = old_places[id(old)], new_places[id(new)]
+            pairs += _align(before[old_start:old_end], after[new_start:new_end], _OTHER_STEPS)
+            pairs.append((old, new))
+            old_start, new_start = old_end + 1, new_end + 1
+    pairs += _align(before[old_start:], after[new_start:], _OTHER_STEPS)
+    return [(old, new, edit_of.get(id(new or old))) for old, new in pairs]
+
+
+def _call_edits(before: Iterable[Step], after: Iterable[Step]) -> Iterator[AlignedStep]:
     pairs = list(_align(calls_in(before), calls_in(after), [_name_and_arguments, _name]))
     origins = _moves(pairs)
     moved = {id(step) for step in origins.values()}
     made = {_name_and_arguments(new) for old, new in pairs if old and new}
-    edits = []
     for position, (old, new) in enumerate(pairs):
         if new:
             again = new.arguments_digest is not None and _name_and_arguments(new) in made
-            edits.append(_edit(old or origins.get(position), new, moved=position in origins, again=again))
+            yield old, new, _edit(old or origins.get(position), new, moved=position in origins, again=again)
             made.add(_name_and_arguments(new))
-        elif old and id(old) not in moved:
-            edits.append(Edit("dropped", old.name, _cut(old.input)))
-    return edits
+        elif old:
+            yield old, None, None if id(old) in moved else Edit("dropped", old.name, _cut(old.input))
 
 
 def other_arguments(old: Step, new: Step) -> bool:
@@ -65,7 +92,7 @@ def changed_arguments(old: Step, new: Step) -> dict[str, tuple[str, str]]:
 
 
 def _align(
-    before: list[Step], after: list[Step], keys: list[Callable[[Step], Hashable]]
+    before: Sequence[Step], after: Sequence[Step], keys: list[Callable[[Step], Hashable]]
 ) -> Iterator[StepPair]:
     """Match on the first key, then on the next between those matches, so that equal calls pair first."""
     if not (keys and before and after):

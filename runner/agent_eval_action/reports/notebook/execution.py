@@ -18,6 +18,7 @@ from papermill.iorw import load_notebook_node  # type: ignore[import-untyped]
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.reports.explorer import element
 from agent_eval_action.reports.notebook.kernel import Kernel
 from agent_eval_action.reports.notebook.parameters import fill_parameters
 from agent_eval_action.reports.notebook.process import find_notebook, read_cells
@@ -58,7 +59,7 @@ _pages.filters.update(
 
 def render_page(notebook: NotebookNode, name: str) -> str:
     title = notebook.metadata.get("title", name)
-    return _pages.get_template("notebook.html.j2").render(cells=notebook.cells, title=title)
+    return _pages.get_template("notebook.html.j2").render(cells=notebook.cells, title=title, explorer=element)
 
 
 MESSAGE_CHARACTERS = 500

@@ -1,0 +1,92 @@
+"""Measure the report's size and speed: `python -m benchmarks.report_page [SIZE...]`.
+
+Needs `chromium` on PATH. The page's times are the median of five loads from a file.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from pathlib import Path
+from statistics import median
+
+from agent_eval_action.reports.explorer.element import whole_cases_in
+from benchmarks.pictures import browser_page
+from tests.kit.recorded import long_run
+from tests.kit.support import POLICY, saved, show
+
+SIZES = {1_000: {"output": 2_000}, 10_000: {"steps": 10}, 50_000: {"steps": 10}}
+NOTE_TIMES = """
+window.times = {};
+new MutationObserver(() => {
+  if (document.querySelector(".case h3")) painted().then((now) => (times.usable ??= now));
+  if (document.querySelector("[data-searchable]")) times.searchable ??= performance.now();
+}).observe(document, { subtree: true, childList: true, attributes: true });
+window.painted = () =>
+  new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))));
+"""
+# From each action to the next painted frame.
+SLOWEST_FILTER = """async () => {
+  const choose = (name, index) => () => {
+    const menu = document.querySelector(`select[aria-label=${name}]`);
+    menu.selectedIndex = index;
+    menu.dispatchEvent(new Event("change"));
+  };
+  const search = (value) => () =>
+    Object.assign(document.querySelector("input[type=search]"), { value }).dispatchEvent(new Event("input"));
+  const outcome = () => document.querySelector(".outcomes button:nth-child(2)").click();
+  let slowest = 0;
+  for (const act of [search("ending-1-777."), search("no such text"), search(""), outcome, outcome,
+                     choose("Sort", 2), choose("Metadata", 1), choose("Score", 1)]) {
+    const start = await painted();
+    act();
+    slowest = Math.max(slowest, (await painted()) - start);
+  }
+  return slowest;
+}"""
+
+
+def write_runs(cases: int) -> None:
+    Path("agent-eval.toml").write_text(POLICY, encoding="utf-8")
+    saved("new", long_run(cases, failing=range(0, cases, 20), seed=1, **SIZES[cases]))
+    saved("old", long_run(cases, **SIZES[cases]))
+
+
+def kernel_memory() -> int:
+    """In MB, of a process that runs the report's cells."""
+    show("report", run="new", baseline="old")
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def measure(cases: int) -> dict[str, float]:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        fresh.submit(write_runs, cases).result()
+        memory = fresh.submit(kernel_memory).result()
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "agent_eval_action", "notebook", "report", "new", "old", "--out", "."]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    seconds, path, loads = time.perf_counter() - start, Path("report.html").resolve(), []
+    with browser_page() as page:
+        page.add_init_script(NOTE_TIMES)
+        for _ in range(5):
+            page.goto(path.as_uri())
+            page.wait_for_selector("[data-searchable]", timeout=120_000)
+            loads.append({"filter": page.evaluate(SLOWEST_FILTER), **page.evaluate("times")})
+    return {
+        "cases": cases,
+        "whole": whole_cases_in(path),
+        "page_mb": round(path.stat().st_size / 1e6, 1),
+        "command_s": round(seconds, 1),
+        "kernel_mb": memory,
+        **{f"{name}_ms": round(median(load[name] for load in loads)) for name in loads[0]},
+    }
+
+
+if __name__ == "__main__":
+    for size in map(int, sys.argv[1:] or SIZES):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            print(json.dumps(measure(size)), flush=True)

@@ -1,0 +1,1 @@
+"""The explorer of cases in the report: its data, its script and its styles."""
