@@ -63,7 +63,7 @@ def overview(ratings: Ratings) -> Section:
     ]
     first, second = ratings.names
     pairs = f"`{first}` against `{second}`, on the {count(found.pairs, 'answer')} with both."
-    if found.bias:
+    if found.bias and not numbers.is_zero(found.bias):
         side = "higher" if found.bias > 0 else "lower"
         pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."
     banner = tag("div", tag("h1", title), markup.paragraph(reading), note(pairs), style=f"banner {tone}")
