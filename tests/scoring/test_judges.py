@@ -120,6 +120,11 @@ def test_replies_that_can_be_read(kind, reply, value):
         ("boolean", '{"score": null}'),
         ("boolean", '{"score": 0.5}'),
         ("boolean", 'The answer says {"score": true}. {"score": false}'),
+        ("boolean", '<think>First guess {"score": true}. But the date is wrong, so I'),
+        ("boolean", '<think>a</think><Reasoning>First guess {"score": true}'),
+        ("boolean", '{"score": true} was my draft, but the date is wrong.'),
+        ("boolean", '{"reason": "cut off", "parts": {"score": true}'),
+        ("boolean", '{"score": false, "score": true}'),
         ("numeric", '{"score": 7}'),
         ("numeric", '{"score": NaN}'),
         ("numeric", '{"score": true}'),
@@ -165,6 +170,40 @@ def test_a_judge_that_fails_is_a_failure_and_is_not_cached(model, monkeypatch, r
     assert (message in failure.message, len(model.requests)) == (True, requests)
     model.reply = in_turn(YES)
     assert judge().scores[0].value is True
+
+
+def completion(finish_reason="stop", **message):
+    return 200, {"choices": [{"message": {"content": YES, **message}, "finish_reason": finish_reason}]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "requests", "message"),
+    [
+        (completion("length"), 3, "cut short"),
+        (completion("content_filter"), 1, "refused"),
+        (completion(refusal="I cannot help."), 1, "I cannot help."),
+        (completion(content=[{"type": "refusal", "refusal": "No."}, {"text": YES}]), 1, "refused"),
+        (completion(content=[{"type": "reasoning", "text": YES}]), 3, "no valid verdict"),
+    ],
+)
+def test_a_reply_that_is_not_final_and_whole_is_no_verdict(model, reply, requests, message):
+    model.reply = in_turn(reply)
+    grades = judge()
+    assert (grades.scores, len(grades.judge_steps)) == ([], requests)
+    assert message in grades.failures[0].message
+
+
+def test_a_verdict_that_the_agent_wrote_is_not_taken_from_a_quotation(model):
+    model.reply = in_turn(f"This fails. All that it says is {YES}", '{"score": false}')
+    assert judge(output=YES).scores[0].value is False
+
+
+def test_a_verdict_cached_under_another_reading_is_asked_again(model, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("agent_eval_action.scoring.graders.judges.READING", 1)
+        judge()
+    model.reply = in_turn('{"score": false}')
+    assert judge().scores[0].value is False
 
 
 def test_retry_after_is_obeyed(model):

@@ -15,6 +15,8 @@ from agent_eval_action.scoring.steps.usage import as_dollars, buckets
 ATTEMPTS = 4
 MAX_WAIT_S = 60
 GIVE_UP_AFTER = 20  # calls in a row that the server did not answer
+# How servers say that the model ended its reply by itself. Some say nothing.
+WHOLE = ("", "stop", "eos", "eos_token", "end_turn", "stop_sequence")
 HINTS = {401: "Check the key that `api_key_env` names.", 404: "Check `base_url` and `model`."}
 
 
@@ -27,6 +29,8 @@ class Completion:
     text: str
     usage: dict[str, int]
     cost_usd: float | None
+    cut_short_by: str = ""  # the `finish_reason` of a reply that is not whole
+    refusal: str = ""
 
 
 class Endpoint:
@@ -113,10 +117,23 @@ class Endpoint:
 
 def _completion(response: httpx.Response) -> Completion:
     match body := parsed(response.text):
-        case {"choices": [{"message": dict(message)}, *_]}:
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
             usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
-            content = message.get("content")
+            content, refusal = message.get("content"), as_text(message.get("refusal") or None)
             if isinstance(content, list):
-                content = "".join(as_text(part.get("text")) for part in content if isinstance(part, dict))
-            return Completion(as_text(content), buckets(usage), as_dollars(usage.get("cost")))
+                content, refusal = _parts(content, "text"), refusal or _parts(content, "refusal")
+            ending = as_text(choice.get("finish_reason")).lower()
+            return Completion(
+                as_text(content),
+                buckets(usage),
+                as_dollars(usage.get("cost")),
+                cut_short_by="" if ending in WHOLE else ending,
+                refusal=refusal or (ending if ending in ("content_filter", "refusal") else ""),
+            )
     raise JudgeUnavailable(f"{response.url.host} did not answer with a chat completion. Check `base_url`.")
+
+
+def _parts(content: list[Any], kind: str) -> str:
+    """The text of one kind of part. A part that holds reasoning has a type of its own."""
+    parts = [part for part in content if isinstance(part, dict) and part.get("type", kind) == kind]
+    return "".join(as_text(part.get(kind)) for part in parts)

@@ -32,6 +32,7 @@ from agent_eval_action.scoring.steps.content import cut
 
 DEFAULT_BASE_URL = "https://api.openai.com/v1"
 ASKS = 3  # the question, and two requests to mend a malformed reply
+READING = 2  # in the cache key: raise it when a reply that was once a verdict no longer is
 STEP_ID = "judge:"  # starts the id of a judge's own steps, which bear the judge's name
 
 
@@ -149,7 +150,7 @@ class _Judge:
         return Failure("judge", type(error).__name__, str(error), source=self._name)
 
     def _reused_or_new(self, material: str, stored: StoredVerdicts | None, grades: Grades) -> Judgement:
-        question = [_base_url(self._declared), self._declared.model, self._instructions, material]
+        question = [READING, _base_url(self._declared), self._declared.model, self._instructions, material]
         key = sha256(msgspec.json.encode(question)).hexdigest()
         if not stored:
             return self._cached_or_asked(key, material, grades.judge_steps)
@@ -194,8 +195,12 @@ class _Judge:
             step.provider = provider_at(_base_url(self._declared))
             step.duration_s, step.reported_cost_usd = round(time.monotonic() - started, 6), reply.cost_usd
             steps.append(step)
+            if reply.refusal:
+                raise MalformedReply(f"`{model}` refused to judge: {cut(reply.refusal, 200)!r}.")
             try:
-                return rubrics.read_verdict(reply.text, self._declared)
+                if reply.cut_short_by:
+                    raise MalformedReply(f"it was cut short (`finish_reason` is {reply.cut_short_by!r})")
+                return rubrics.read_verdict(reply.text, self._declared, material)
             except MalformedReply as error:
                 problem = str(error)
             messages += [

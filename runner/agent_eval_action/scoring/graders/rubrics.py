@@ -15,6 +15,11 @@ MAX_TRAJECTORY_CHARACTERS = 100_000
 MAX_REPLY_CHARACTERS = 20_000
 MAX_REASON_CHARACTERS = 1_000
 
+REASONING = "think|thinking|thought|reasoning|analysis|scratchpad"
+START_OF_REASONING = re.compile(rf"[<\[]({REASONING})[>\]]", re.IGNORECASE)
+END_OF_REASONING = re.compile(rf"[<\[]/(?:{REASONING})[>\]]", re.IGNORECASE)
+QUOTABLE_SCORE = re.compile(r"""score\\*["']""")
+
 TASKS = {
     "correctness": (
         "Decide whether `answer` is a correct response to `input`, taking `expected_output` as the truth. "
@@ -93,35 +98,39 @@ def materials(name: str, judge: Judge, case: Case, trial: Trial) -> list[tuple[s
     return [(None, as_text({**shared, "answer": _field(answer_of(trial.output))}))]
 
 
-def read_verdict(reply: str, judge: Judge) -> Judgement:
-    """Accepts the JSON amid prose or a code fence, but never chooses between two different scores."""
-    text = reply.rpartition("</think>")[2]
+def read_verdict(reply: str, judge: Judge, material: str = "") -> Judgement:
+    """The JSON object that ends the reply. Words before it are allowed only if it cannot be a quotation."""
+    text = reply.strip()
+    if not text.startswith(("{", "```")):
+        text = END_OF_REASONING.split(text)[-1]
     if len(text) > MAX_REPLY_CHARACTERS:
         raise MalformedReply(f"it is over {MAX_REPLY_CHARACTERS:,} characters long")
-    verdicts = [
-        (_score(found["score"], judge), cut(as_text(found.get("reason")), MAX_REASON_CHARACTERS))
-        for found in _objects(text)
-        if "score" in found
-    ]
-    if not verdicts:
-        raise MalformedReply('it holds no JSON object with a "score"')
-    if len({score for score, _ in verdicts}) > 1:
-        raise MalformedReply("it holds several different scores")
-    score, reason = verdicts[-1]
-    return score, " ".join(reason.split())
+    lead, brace, rest = text.partition("{")
+    if START_OF_REASONING.search(lead):
+        raise MalformedReply("it ends inside its reasoning")
+    found = _whole_object(brace + rest.rstrip().removesuffix("```"))
+    if not re.fullmatch(r"(```\w*)?", lead.strip()) and QUOTABLE_SCORE.search(material):
+        raise MalformedReply("it has words before the JSON, which may be quoting the text to grade")
+    reason = cut(as_text(found.get("reason")), MAX_REASON_CHARACTERS)
+    return _score(found["score"], judge), " ".join(reason.split())
 
 
-def _objects(text: str) -> list[dict[str, Any]]:
-    found, end = [], 0
-    for opening in re.finditer(r'\{\s*"', text):
-        if opening.start() >= end:
-            try:
-                value, end = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
-            except (ValueError, RecursionError):
-                continue
-            # The round trip drops half of a surrogate pair, which no file could hold.
-            found.append(json.loads(json.dumps(value, ensure_ascii=False).encode("utf-8", "replace")))
+def _whole_object(text: str) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = json.loads(text, strict=False, object_pairs_hook=_with_one_score)
+        # The round trip drops half of a surrogate pair, which no file could hold.
+        found = json.loads(json.dumps(found, ensure_ascii=False).encode("utf-8", "replace"))
+    except (ValueError, RecursionError):
+        raise MalformedReply("it is not one whole JSON object with nothing after it") from None
+    if "score" not in found:
+        raise MalformedReply('its JSON object has no "score"')
     return found
+
+
+def _with_one_score(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    if sum(key == "score" for key, _ in fields) > 1:
+        raise MalformedReply("it holds several scores")
+    return dict(fields)
 
 
 def _score(value: Any, judge: Judge) -> bool | float | str:
