@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.conformance.harnesses import run
 from tests.scripting import CALL_USD, everything_written
 from tests.support import write
 
@@ -136,3 +137,47 @@ def test_a_masked_step_is_neither_taken_for_a_repeat_nor_failed_by_a_check(harne
     write("agent-eval.toml", '[checks.found]\nkind = "contains"\nvalue = "@"\nsteps = { name = "send" }')
     ran = harness.run(expect=2, out="checked")
     assert not ran.summary["has_regression"] and "A mask changed" in ran.summary["crashes"][0]["error"]
+
+
+def test_checks_see_a_secret_and_nothing_written_or_scored_again_does(harness):
+    rules = """
+        [checks.leaks]
+        kind = "regex"
+        value = "madeup[0-9]"
+        [checks.step_leaks]
+        kind = "contains"
+        value = "madeup1"
+        steps = { type = "tool" }
+        [checks.same]
+        kind = "exact"
+    """
+    write("agent-eval.toml", rules)
+    harness.script(
+        """
+        url = lambda n: f"db://app:madeup{n}@127.0.0.1"
+        def task(*, item, **more):
+            get_client().start_observation(name="find", as_type="tool", output=url(1)).end()
+            return url(1)
+        context.run_experiment(name="x", data=[{"input": url(n), "expected_output": url(n)} for n in (1, 2)], task=task)
+        """,
+        """
+        const url = (n) => `db://app:madeup${n}@127.0.0.1`;
+        const task = async () => (startObservation("find", { output: url(1) }, { asType: "tool" }).end(), url(1));
+        await context.runExperiment({ name: "x", data: [1, 2].map((n) => ({ input: url(n), expectedOutput: url(n) })), task });
+        """,
+    )
+    for ran in (harness.run(expect=0), run("out", command="score", out="again", expect=0)):
+        assert [ran.value(name) for name in ("leaks", "step_leaks", "same")] == [1, 1, 0.5]
+        assert ran.trials[0].output == "db://app:[secret]@127.0.0.1"
+        assert "madeup" not in everything_written(ran.folder) + ran.log
+
+
+def test_a_key_that_is_loaded_and_printed_while_the_script_loads_stays_out_of_the_log(harness):
+    harness.script(
+        'context.run_experiment(name="x", data=items(1), task=echo, evaluators=[exact]); print("the end", end="")',
+        'await context.runExperiment({ name: "x", data: items(1), task: echo, evaluators: [exact] }); process.stdout.write("the end");',
+        'os.environ["SHOP_KEY"] = "made-up-value"; print("key:", os.environ["SHOP_KEY"]); time.sleep(0.2)',
+        'process.env.SHOP_KEY = "made-up-value"; console.log("key:", process.env.SHOP_KEY);',
+    )
+    log = harness.run(expect=0).log
+    assert "key: [secret]" in log and "the end" in log

@@ -6,7 +6,7 @@ output or error is the script's own. A harness that cannot write has lost us and
 When its standard input closes, it starts no more tasks, flushes for up to three seconds, and exits.
 
 Text in events has passed the script's Langfuse masks, except in fields that have a `masked` twin.
-Those are used for identity and checks, in memory only. Secrets are removed on our side.
+Those are used for identity and checks, in memory only. Secrets are removed on our side, after checks.
 """
 
 from typing import Any
@@ -225,6 +225,7 @@ class Finished(HarnessEvent, tag="finished"):
     trace_id: str | None = None
     observation_id: str | None = None  # where Langfuse attaches the item's scores
     dataset_run_id: str | None = None
+    scrubbed: "Finished | None" = None  # set on our side, where the event holds a secret
 
 
 class Recorded(HarnessEvent, tag="recorded"):

@@ -3,16 +3,29 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent_eval_action.model import secret_shapes
 from agent_eval_action.model.runs import Case, Experiment, Failure, Grades, Run, Score, Script, Step, Trial
 from agent_eval_action.model.stored_steps import StoredSteps, edited
 
-SECRET_NAME = re.compile("KEY|TOKEN(?!IZER)|SECRET|PASSWORD", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    "KEY|TOKEN(?!IZER)|SECRET|PASSW(OR)?D|PASSPHRASE|WEBHOOK(_URL)?$"
+    "|(^|_)(PASS|AUTH|AUTHORIZATION|BEARER|COOKIE|CREDENTIALS?|PAT|SALT)$|_PWD?$",
+    re.IGNORECASE,
+)
+# In a .env file, these may look random and yet be needed to read a report.
+SETTING_NAME = re.compile(
+    "MODEL|DEPLOYMENT|VERSION|RELEASE|HOST|BASE_?URL|ENDPOINT|(PATH|DIR|_ID)$", re.IGNORECASE
+)
+SAMPLE_SUFFIXES = (".example", ".sample", ".template", ".dist")
 MIN_SECRET_LENGTH = 8
 HIDDEN = "[secret]"
 WITHHELD = "(text withheld)"
@@ -23,7 +36,7 @@ T = TypeVar("T")
 
 
 class Secrets:
-    """The values of variables named like secrets, in the spellings that JSON, `repr` and URLs give them."""
+    """Removes what has a secret's form, and known values as JSON, `repr` and URLs spell them."""
 
     def __init__(self, environ: Mapping[str, str], more: Iterable[str] = ()) -> None:
         self._spellings: list[str] = []
@@ -32,6 +45,10 @@ class Secrets:
 
     def add(self, environ: Mapping[str, str], more: Iterable[str] = ()) -> None:
         values = [value.strip() for name, value in environ.items() if SECRET_NAME.search(name)]
+        for value in environ.values():
+            # A word such as "postgres" is hidden in its address, and stays readable elsewhere.
+            passwords = [one for one in secret_shapes.address_passwords(value) if not one.isalpha()]
+            values += [*passwords, *map(unquote, passwords)]
         spellings = set(self._spellings)
         for value in (*values, *more):
             if len(value) >= MIN_SECRET_LENGTH:
@@ -40,35 +57,89 @@ class Secrets:
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._in_json = [json.dumps(s, ensure_ascii=False)[1:-1].encode(errors="replace") for s in spellings]
 
+    def add_env_files(self, *folders: Path) -> None:
+        """Learn the secrets in the .env files in and above these folders, which a script may load."""
+        for folder in {above for given in folders for above in (given, *given.parents)}:
+            with suppress(OSError):
+                for path in [folder / ".env", *folder.glob(".env.*")]:
+                    if path.is_file() and path.suffix not in SAMPLE_SUFFIXES:
+                        self._add_env_file(path.read_text("utf-8-sig", errors="replace"))
+
+    def _add_env_file(self, text: str) -> None:
+        from dotenv.parser import parse_stream
+
+        variables = {line.key: line.value for line in parse_stream(StringIO(text)) if line.key and line.value}
+        random = [
+            value
+            for name, value in variables.items()
+            if not SETTING_NAME.search(name) and secret_shapes.is_random(value.encode())
+        ]
+        self.add(variables, random)
+
     def appear_in(self, encoded_json: bytes) -> bool:
-        return any(spelling in encoded_json for spelling in self._in_json)
+        """A quick test. Where it is false, `scrub` would change nothing."""
+        known = any(spelling in encoded_json for spelling in self._in_json)
+        return known or secret_shapes.may_hold_secret(encoded_json)
 
     def scrub(self, value: T) -> T:
-        """A copy of a JSON value or a record, with no secret in it."""
+        """A copy of a JSON value or a record, with no secret in it. A record notes that its text changed."""
         scrubbed: T = self._scrub(value)
         return scrubbed
 
     def _scrub(self, value: Any) -> Any:
         match value:
             case str():
-                for spelling in self._spellings:
-                    value = value.replace(spelling, HIDDEN)
-                return value
+                return self._text(value)
             case StoredSteps():
                 return edited(value, self._scrub)
             case list() | tuple():
                 return type(value)(map(self._scrub, value))
             case dict():
-                return {self._scrub(key): self._scrub(item) for key, item in value.items()}
+                return {self._scrub(key): self._named(key, item) for key, item in value.items()}
             case Struct():
                 names = set(value.__struct_fields__) - VOCABULARY
-                return replace(value, **{name: self._field(name, getattr(value, name)) for name in names})
+                fields = {name: self._field(name, getattr(value, name)) for name in names}
+                return _marked(replace(value, **fields), value)
         return value
 
     def _field(self, name: str, value: Any) -> Any:
         if name == "attributes":  # a span's: the keys are vocabulary
-            return {key: self._scrub(item) for key, item in value.items()}
+            return {key: self._named(key, item) for key, item in value.items()}
         return self._scrub(value)
+
+    def _named(self, name: Any, value: Any) -> Any:
+        if isinstance(name, str) and isinstance(value, str) and secret_shapes.is_secret_field(name, value):
+            return HIDDEN
+        return self._scrub(value)
+
+    def _text(self, text: str) -> str:
+        if len(text) < MIN_SECRET_LENGTH:
+            return text
+        places = secret_shapes.secret_places(text)
+        for spelling in self._spellings:
+            start = text.find(spelling)
+            while start >= 0:
+                places.append((start, start + len(spelling)))
+                start = text.find(spelling, start + len(spelling))
+        kept, position = [], 0
+        for start, end in sorted(places):
+            if start >= position:
+                kept += [text[position:start], HIDDEN]
+            position = max(position, end)
+        return "".join([*kept, text[position:]])
+
+
+def _marked(scrubbed: Any, original: Any) -> Any:
+    """So that neither scoring again nor a replay takes scrubbed text for the true text."""
+    match scrubbed:
+        case Score():
+            scrubbed.text_faithful &= scrubbed == original
+        case Trial():
+            scrubbed.output_faithful &= scrubbed.output == original.output
+        case Case():
+            texts = ("input", "expected", "metadata")
+            scrubbed.text_faithful &= all(getattr(scrubbed, one) == getattr(original, one) for one in texts)
+    return scrubbed
 
 
 class Privacy:
@@ -116,7 +187,9 @@ class Privacy:
         if self._step_text:
             return trial
         trial = replace(self.grades(trial), steps=edited(trial.steps, _without_text))
-        return trial if self._case_text else replace(trial, output=None, output_faithful=False)
+        output = _without_tool_text(trial.output) if self._case_text else None
+        faithful = self._case_text and trial.output_faithful and output == trial.output
+        return replace(trial, output=output, output_faithful=faithful)
 
     def grades(self, graded: "Graded") -> "Graded":
         if self._step_text:
@@ -148,3 +221,14 @@ Graded = TypeVar("Graded", Trial, Grades)
 
 def _without_text(steps: list[Step]) -> list[Step]:
     return [replace(step, input=None, output=None, error=step.error and WITHHELD) for step in steps]
+
+
+def _without_tool_text(output: Any) -> Any:
+    """An agent's reply may report its tool calls, which are steps too."""
+    if not (isinstance(output, dict) and isinstance(output.get("tools"), list)):
+        return output
+    return {**output, "tools": [_only_name(call) for call in output["tools"]]}
+
+
+def _only_name(call: Any) -> Any:
+    return {key: call[key] for key in ("name",) if key in call} if isinstance(call, dict) else call

@@ -22,6 +22,8 @@ from agent_eval_action.text import log
 
 GRACE_S = 4  # for a harness to flush and exit by itself
 WATCH_S = 0.1
+MAX_HOLD_S = 10  # a script that is slow to load may be asking for something
+MAX_HELD_CHARACTERS = 2**20
 
 
 class Child:
@@ -35,6 +37,11 @@ class Child:
     ) -> None:
         self.stopped: str | None = None
         self._secrets = secrets
+        # A script may load a key and print it, and we learn of the key only once the script has loaded.
+        self._loading = True
+        self._held = ""
+        self._held_since = 0.0
+        self._showing = threading.Lock()
         self._reason_to_stop = reason_to_stop
         self._done = threading.Event()
         self._sending = threading.Lock()
@@ -67,12 +74,31 @@ class Child:
         for line in self._process.stdout or ():
             printed, mark, event = line.rpartition(MARK + b'{"')
             if not mark or printed:
-                self.show((printed if mark else line).decode(errors="replace"))
+                self._show_lines((printed if mark else line).decode(errors="replace"))
             if mark and event.endswith(b"\n"):
                 yield b'{"' + event
 
     def show(self, text: str) -> None:
         log(self._secrets.scrub(text))
+
+    def release_output(self) -> None:
+        """Show what the script printed while it loaded."""
+        self._loading = False
+        self._show_lines("")
+
+    def _show_lines(self, text: str) -> None:
+        """Whole lines only, since a secret may arrive in two pieces."""
+        with self._showing:
+            if not self._held:
+                self._held_since = time.monotonic()
+            self._held += text
+            if self._done.is_set() or len(self._held) > MAX_HELD_CHARACTERS:
+                end = len(self._held)
+            else:
+                end = 0 if self._loading else max(self._held.rfind("\n"), self._held.rfind("\r")) + 1
+            if end:
+                self.show(self._held[:end])
+                self._held = self._held[end:]
 
     def close(self, *, orderly: bool) -> int:
         """Wait for the process, ending it if need be, and give its exit code."""
@@ -80,6 +106,7 @@ class Child:
             self._hang_up()
         self._relay.join(GRACE_S)  # ends as the process does; unlike `wait`, it does not poll
         self._done.set()
+        self.release_output()
         try:
             self._process.wait(0.5)
         except subprocess.TimeoutExpired:
@@ -93,12 +120,14 @@ class Child:
         stream = cast(io.BufferedReader, self._process.stderr)
         for text in codecs.iterdecode(iter(stream.read1, b""), "utf-8", errors="replace"):
             if not self._done.is_set():
-                self.show(text)
+                self._show_lines(text)
 
     def _watch(self) -> None:
         while self._process.poll() is None and not self.stopped:
             if self._done.wait(WATCH_S):
                 return
+            if self._loading and self._held and time.monotonic() - self._held_since > MAX_HOLD_S:
+                self.release_output()
             self.stopped = self._reason_to_stop()
         threading.Thread(target=self._hang_up, daemon=True).start()  # a send may be stuck in a full pipe
         deadline = time.monotonic() + GRACE_S

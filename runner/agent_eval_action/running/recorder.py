@@ -23,7 +23,7 @@ from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
 from agent_eval_action.scoring.graders.rubrics import reads_steps
 from agent_eval_action.scoring.pricing import Prices
-from agent_eval_action.scoring.steps.exchanges import masked_exchanges, read_exchanges
+from agent_eval_action.scoring.steps.exchanges import Exchange, masked_exchanges, read_exchanges
 from agent_eval_action.scoring.steps.joining import WIRE
 from agent_eval_action.scoring.steps.reading import REPORTED, read_steps
 
@@ -32,9 +32,35 @@ MASKED_STEP = "A mask changed this step's output, so the check may be wrong. Mak
 
 
 def graded_trial(event: Finished, index: int, case: Case, masked: bool, state: "JobState") -> Trial:
-    """`case` is unmasked: checks see what the agent saw and said, and the record gets the masked text."""
-    output = event.masked[0] if event.masked else event.output
-    policy, prices, exchanges = state.policy, state.prices, read_exchanges(event.calls)
+    """Checks see the true text, so `case` is unmasked. The record gets no secret or masked text."""
+    exchanges = read_exchanges(event.calls)
+    trial = _priced_trial(event, exchanges, index, state.prices)
+    grades = check(replace(case, text_faithful=not masked), trial, state.policy)
+    shown = event.scrubbed or event
+    shown_exchanges = state.secrets.scrub(masked_exchanges(exchanges, event.masked_texts))
+    if event.scrubbed or shown_exchanges != exchanges:
+        # Read anew, as cutting a long text could leave half of a secret that nothing would find.
+        digests = {step.id: step.arguments_digest for step in trial.steps}
+        trial = _priced_trial(shown, shown_exchanges, index, state.prices)
+        for step in trial.steps:
+            step.arguments_digest = step.arguments_digest and digests.get(step.id)
+        grades = state.secrets.scrub(grades)  # a reason may quote a step's name
+    add_grades(
+        trial, _without_masked_failures(grades, {span.id for span in event.spans if span.output_masked})
+    )
+
+    output = shown.masked[0] if shown.masked else shown.output
+    trial.latency_s = event.latency_s
+    trial.output = output
+    trial.output_faithful = event.output_is_json and output == event.output
+    if output != shown.output:
+        _mask_steps_of_output(trial)
+    if len(msgspec.json.encode(output)) > MAX_CASE_BYTES:
+        trial.output, trial.output_faithful = as_text(output)[:CUT_OUTPUT_CHARACTERS], False
+    return trial
+
+
+def _priced_trial(event: Finished, exchanges: list[Exchange], index: int, prices: Prices) -> Trial:
     steps, judge_steps = read_steps(event.spans, event.start_ns, event.output, exchanges)
     step_ids = {step.id for step in steps}
     trial = Trial(
@@ -50,21 +76,6 @@ def graded_trial(event: Finished, index: int, case: Case, masked: bool, state: "
         observation_id=event.observation_id,
     )
     prices.price(trial)
-    grades = check(replace(case, text_faithful=not masked), trial, policy)
-    add_grades(
-        trial, _without_masked_failures(grades, {span.id for span in event.spans if span.output_masked})
-    )
-
-    if (shown := state.secrets.scrub(masked_exchanges(exchanges, event.masked_texts))) != exchanges:
-        trial.steps, trial.judge_steps = read_steps(event.spans, event.start_ns, event.output, shown)
-        prices.price(trial)
-    trial.latency_s = event.latency_s
-    trial.output = output
-    trial.output_faithful = event.output_is_json and output == event.output
-    if output != event.output:
-        _mask_steps_of_output(trial)
-    if len(msgspec.json.encode(output)) > MAX_CASE_BYTES:
-        trial.output, trial.output_faithful = as_text(output)[:CUT_OUTPUT_CHARACTERS], False
     return trial
 
 

@@ -1,7 +1,7 @@
 """Score a stored run again without calling the agent, so that a new grader is not read as a new agent."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
@@ -11,18 +11,20 @@ from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.privacy import HIDDEN
 from agent_eval_action.model.run_file import add_grades
-from agent_eval_action.model.runs import Case, Failure, Grades, Run, Trial, digest
+from agent_eval_action.model.runs import Case, Failure, Grades, Run, Step, Trial, digest
 from agent_eval_action.model.stored_steps import edited
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.scoring.graders import rubrics
 from agent_eval_action.scoring.graders.agent_metrics import METRICS, expectations_of, is_traced
 from agent_eval_action.scoring.graders.checks import applicable, check, named_metrics, scored_by_script
 from agent_eval_action.scoring.graders.judges import STEP_ID, Judges
+from agent_eval_action.scoring.graders.matching import targeted
 from agent_eval_action.scoring.pricing import Prices
 
 MAX_UNDER_WAY = 256  # trials whose text waits in memory for a judge
-NOT_STORED = "The text that this score needs was masked, withheld or not JSON. Run the agent again."
+NOT_STORED = "The text that this score needs was masked, withheld, secret or not JSON. Run the agent again."
 
 
 class OverBudget(UserError):
@@ -145,9 +147,15 @@ def _unscorable(run: Run, case: Case, source: Case, trial: Trial, policy: Policy
     for name in names:
         if declared := policy.checks.get(name):
             has_subject = has["step_text" if declared.steps else "output"]
+            if declared.steps and _is_scrubbed(targeted(trial.steps, declared.steps)):
+                has_subject = False
             visible = has_subject and (declared.value is not None or case.text_faithful)
         else:
             visible = has[METRICS[name].reads] and (source.text_faithful or not METRICS[name].expectations)
+            if METRICS[name].reads == "step_text" and _is_scrubbed(
+                s for s in trial.steps if s.kind == "tool"
+            ):
+                visible = False
         if not visible:
             unscorable.add(name)
     # Judges are only ever shown masked text, so a mask takes nothing from them.
@@ -155,6 +163,10 @@ def _unscorable(run: Run, case: Case, source: Case, trial: Trial, policy: Policy
         if not (has_steps if rubrics.reads_steps(name, judge) else run.case_text):
             unscorable.add(name)
     return unscorable
+
+
+def _is_scrubbed(steps: Iterable[Step]) -> bool:
+    return any(HIDDEN in (text or "") for step in steps for text in (step.input, step.output))
 
 
 def _clear(trial: Trial, kept: set[str]) -> None:

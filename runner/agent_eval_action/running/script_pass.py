@@ -59,12 +59,14 @@ class ScriptPass:
             raise
         except UserError as error:
             script.failure, script.finished = Failure("script", "SetupError", str(error)), True
+            script.failure = self._state.secrets.scrub(script.failure)
         script.why_live = self._replier.close() if self._replier else {}
         script.duration_s = time.monotonic() - self._started_at
         return script
 
     def _converse(self) -> None:
         launcher, path = self._launcher, self._script.path
+        self._state.secrets.add_env_files(launcher.cwd, (launcher.cwd / path).parent)
         child = Child(
             launcher.command(path), launcher.cwd, launcher.variables(), self._state.secrets, self._overdue
         )
@@ -102,10 +104,16 @@ class ScriptPass:
             event, events.Environment | events.Unmasked | events.Asking | events.Probed
         ) or not secrets.appear_in(line):
             return event
+        # Checks need the true text of a trial and of items, so these carry what may be written beside it.
+        if isinstance(event, events.Finished):
+            rest = replace(event, calls=[])  # the recorder scrubs what it reads in those
+            return event if (shown := secrets.scrub(rest)) == rest else replace(event, scrubbed=shown)
         scrubbed = secrets.scrub(event)
-        if isinstance(event, events.Finished) and isinstance(scrubbed, events.Finished):
-            scrubbed.output_is_json &= scrubbed.output == event.output
-            scrubbed.calls = event.calls if self._replier else scrubbed.calls  # stored whole or not at all
+        if isinstance(event, events.ExperimentStarted) and isinstance(scrubbed, events.ExperimentStarted):
+            scrubbed.items = [
+                item if clean == item else replace(item, masked=clean.masked or clean)
+                for item, clean in zip(event.items, scrubbed.items, strict=True)
+            ]
         return scrubbed
 
     def _handle(self, event: events.AnyEvent, child: Child) -> None:
@@ -131,7 +139,9 @@ class ScriptPass:
                 self._tasks_started.pop(event.entry, None)
             case events.Environment():
                 self._state.secrets.add(event.variables)
-                self._script.sdk = event.sdk or self._script.sdk
+                if event.sdk:  # the script has loaded
+                    self._script.sdk = event.sdk
+                    child.release_output()
             case events.ImportPaths():
                 self._script.packages = installed_packages(event.folders)
             case events.PromptFetched():
