@@ -64,7 +64,9 @@ _DOUBTFUL_NAME = re.compile(
     rb"|[?&]key|amz-signature)$"
 )
 _NAME_CHARACTERS = 20
-_PLACEHOLDER = re.compile(rb"\[secret\]|\$\{|\{\w*\}|\{\{|<[\w -]+>|https?:|[*x.]+$|(?:none|null|true|false)$")
+_PLACEHOLDER = re.compile(
+    rb"\[secret\]|\$\{|\{\w*\}|\{\{|<[\w -]+>|https?:|[*x.]+$|(?:none|null|true|false)$"
+)
 
 
 def is_random(text: bytes, length: int = 10) -> bool:
