@@ -235,3 +235,8 @@ def test_any_text_gives_cases_or_a_message(pieces):
             assert all(item["input"] is not None for item in read(f"c.{suffix}", "".join(pieces)))
         except UserError as error:
             assert str(error).startswith(f"c.{suffix}")
+
+
+def test_rows_with_one_input_and_other_expectations_are_named():
+    with pytest.raises(UserError, match="row 3: shares its input with row 2 but has other expectations"):
+        read_dataset(write("cases.csv", "input,keywords\nGreet me,hola\nGreet me,ciao\n"))

@@ -292,3 +292,35 @@ def test_recorded_runs_agree_with_an_independent_calculation(reference):
             assert by_definition(required, ["think"], calls).items() <= found.items(), row["id"]
             compared += 1
     assert compared == 370
+
+
+ORDER = {"answer": "Shipped.", "intent": "tracking", "tools": []}
+CLOSED = {"properties": {"answer": {}, "intent": {}}, "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("output", "schema", "fits"),
+    [
+        (ORDER, {"required": ["answer", "intent"]}, True),
+        (ORDER, {"required": ["answer", "urgency"]}, False),
+        (ORDER, {"$ref": "#/$defs/reply", "$defs": {"reply": CLOSED}}, True),
+        (ORDER, {"type": "string"}, True),
+        ({"answer": {"id": 1}, "sources": []}, {"required": ["id"]}, True),
+        ({"answer": '{"answer": 1}', "tools": []}, {"properties": {"answer": {"type": "number"}}}, True),
+    ],
+)
+def test_a_schema_applies_to_the_object_whose_fields_it_names(output, schema, fits):
+    assert values({"answer_schema": schema}, Trial(output=output))["answer_schema"] is fits
+
+
+@pytest.mark.parametrize(
+    ("expected", "equal"),
+    [
+        ({"answer": "Shipped.", "intent": "tracking"}, True),
+        ({"answer": "Shipped.", "intent": "refund"}, False),
+        ({"answer": "Shipped.", "source": "the manual"}, True),
+    ],
+)
+def test_an_exact_check_compares_the_fields_beside_the_answer(expected, equal):
+    rules = '[checks.same]\nkind = "exact"'
+    assert values(None, Trial(output=ORDER), rules, expected=expected) == {"same": equal}

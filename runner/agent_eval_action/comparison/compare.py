@@ -96,6 +96,8 @@ def _judge(
     findings = list(check_cases(experiment, min(policy.max_error_rate for policy in policies)))
     if not experiment.cases and not candidate.shard:
         findings.append(Finding("error", "no_cases"))
+    if not candidate.shard:
+        findings += coverage.check_steps_seen(experiment)
     if run and twin is None:
         findings.append(Finding("warning", "new_experiment"))
     verdict = _against(experiment, pair, baseline, policies)

@@ -67,11 +67,15 @@ def read_dataset(path: Path) -> list[DatasetItem]:
 
 def _check_repeat(item: dict[str, Any], first_place: str, first: dict[str, Any]) -> None:
     """A repeated case is another trial, so it has to be the same case."""
-    for field in ("input", "expected_output"):
-        if item is not first and digest(item[field]) != digest(first[field]):
+    if item is first:
+        return
+    own, earlier = ({**one, "expect": (one["metadata"] or {}).get("expect")} for one in (item, first))
+    for field in ("input", "expected_output", "expect"):
+        if digest(own[field]) != digest(earlier[field]):
+            other = "other expectations" if field == "expect" else f"another `{field}`"
             shared = "its input" if id_of(item) == digest(item["input"]) else f"the id `{id_of(item)}`"
             raise ValueError(
-                f"shares {shared} with {first_place} but has another `{field}`. Give each case its own id."
+                f"shares {shared} with {first_place} but has {other}. Give each case its own id."
             )
 
 

@@ -160,6 +160,8 @@ class ExperimentStarted(HarnessEvent, tag="experiment"):
     dataset: Dataset | None = None  # where the items came from Langfuse
     evaluators: str = ""  # digest of the source of the item evaluators
     sources: str = ""  # digest of the project's loaded modules
+    has_own_check: bool = False  # those modules name `RegressionError`
+    filled: list[str] = []  # outer variables that the task or the item evaluators appear to change
     project_url: str | None = None  # None with no keys
 
 
@@ -239,11 +241,18 @@ class LateScore(HarnessEvent, tag="score"):
     trace_id: str | None = None
 
 
+class LateTool(HarnessEvent, tag="late_tool"):
+    """Work that a task left running called a tool after the trial had been reported."""
+
+    trace_id: str | None = None
+
+
 class ExperimentFinished(HarnessEvent, tag="experiment_finished"):
     """Reply: a list of `WriteBack`, for the harness to send to Langfuse."""
 
     scores: list[Score] = []
     failures: list[Failure] = []
+    spans: list[Span] = []  # those of the run evaluators
     experiment_id: str | None = None
     dataset_run_id: str | None = None
     url: str | None = None
@@ -286,6 +295,7 @@ AnyEvent = (
     | Finished
     | Recorded
     | LateScore
+    | LateTool
     | ExperimentFinished
     | Unfaithful
     | Note

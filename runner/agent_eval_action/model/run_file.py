@@ -75,6 +75,9 @@ def add_grades(trial: Trial, grades: Grades) -> None:
     trial.scores = [s for s in scores if s.source in ("evaluator", "script") or s.name not in own]
     trial.failures = trial.failures + [f for f in grades.failures if f.source not in own]
     trial.replies = joined_replies(trial.replies, grades.replies)
+    if grades.steps_missing:
+        trial.steps_missing, void = grades.steps_missing, {failure.source for failure in grades.failures}
+        trial.scores = [score for score in trial.scores if score.name in own or score.name not in void]
     if grades.judge_steps:
         added = grades.judge_steps
         trial.judge_steps = edited(trial.judge_steps, lambda steps: steps + added, len(added))

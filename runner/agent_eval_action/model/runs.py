@@ -42,6 +42,7 @@ class Score(Record):
     metadata: Any = None
     config_id: str | None = None
     text_faithful: bool = True  # False where its comment, metadata or text was masked or withheld
+    assumed: bool = False  # it rests on calls not being made, and the trial showed no steps at all
     step: str | None = None  # the id of the step that it scores, if not the whole trial
     # "evaluator": returned by one of the script's evaluators. "script": made with `create_score`.
     source: Literal["evaluator", "script", "check", "judge"] = "evaluator"
@@ -145,6 +146,7 @@ class Grades(Record):
     judge_steps: list[Step] = []
     judge_cost_usd: float | None = None  # the trial's whole judge spend, these steps included
     replies: Sequence[StoredReply] = []
+    steps_missing: str | None = None  # found out after the trial was recorded
 
 
 class Case(Record):
@@ -220,6 +222,7 @@ class Experiment(Record):
     dataset: Dataset | None = None
     evaluators: str = ""  # digest of the source of the script's evaluators
     sources: str = ""  # digest of the project's modules that the script had loaded
+    has_own_check: bool | None = None  # those modules name `RegressionError`; None where unknown
     langfuse: LangfuseLink | None = None
     cases: dict[str, Case] = {}  # in the dataset's order
     run_scores: list[Score] = []
@@ -254,6 +257,7 @@ class Script(Record):
     failure: Failure | None = None
     regression: Regression | None = None
     warnings: list[str] = []
+    unfilled: list[str] = []  # variables that its tasks or evaluators fill, and that a replay left short
     packages: dict[str, str] = {}  # the versions that were installed, by name
     prompts: list[str] = []  # those fetched from Langfuse, as "name@version"
     why_live: dict[str, str] = {}  # with reuse: a sentence for each kind of reason that calls were live

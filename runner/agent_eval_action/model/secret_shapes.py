@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     rb"""(?: (?<![A-Za-z0-9]) | (?<=\\[bfnrt]) | (?<=\\u\w{4}) | (?<=%[23][0-9A-F]) ) (?:
         (?P<sure>
             (?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])        # AWS
-          | AIza[\w-]{35} | ya29\.[\w.-]{20,}               # Google
+          | AIzaSy[\w-]{33} | ya29\.[\w.-]{20,}               # Google
           | gh[oprsu]_[A-Za-z0-9]{30,} | github_pat_\w{30,} | glpat-[\w.-]{20,}
           | (?:xox[abeprs]|xapp)-\d[\w-]{15,}               # Slack
           | [rs]k_(?:live|test)_[A-Za-z0-9]{16,}            # Stripe

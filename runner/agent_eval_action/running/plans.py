@@ -40,19 +40,19 @@ class CaseOccurrence:
 def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
     if len(items) * trials > MAX_TRIALS:
         raise UserError(f"{len(items)} items of {trials} trials are over the limit of {MAX_TRIALS:,} calls.")
-    occurrences = []
+    keys, occurrences = _case_ids(items), []
     seen: Counter[str] = Counter()
-    inputs: dict[str, Any] = {}
+    firsts: dict[str, tuple[int, Item]] = {}
     for number, item in enumerate(items, start=1):
         if len(msgspec.json.encode([item.input, item.expected_output, item.metadata])) > MAX_CASE_BYTES:
             raise UserError(
                 f"Item {number} is over the limit of 20 MB. Keep large files outside it, by name."
             )
-        key = _case_id(item)
-        if inputs.setdefault(key, item.input) != item.input:
-            raise UserError(
-                f"Item {number} has the id `{key}` of another item, but not its input. Rename one."
-            )
+        key = keys[number - 1]
+        first_number, first = firsts.setdefault(key, (number, item))
+        if first.input != item.input or _expects(first) != _expects(item):
+            what = "its input" if first.input != item.input else "what it expects"
+            raise UserError(f"Item {number} has the id `{key}` of item {first_number}, but not {what}. Rename one.")
         unmasked = _case(key, digest([item.input, item.expected_output]), item)
         case = _case(key, unmasked.digest, item.masked) if item.masked else unmasked
         if case != unmasked:
@@ -64,6 +64,21 @@ def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
         one.occurrences = seen[one.case.id]
         one.case.planned = one.occurrences * trials
     return occurrences
+
+
+def _case_ids(items: list[Item]) -> list[str]:
+    """Items with no id that share an input are one case only if they also expect the same."""
+    keys = list(map(_case_id, items))
+    firsts: dict[str, Item] = {}
+    mixed = {key for key, item in zip(keys, items, strict=True) if _expects(firsts.setdefault(key, item)) != _expects(item)}
+    return [
+        digest([item.input, *_expects(item)]) if key in mixed and not stated_id(item.metadata, item.id) else key
+        for key, item in zip(keys, items, strict=True)
+    ]
+
+
+def _expects(item: Item) -> tuple[Any, Any]:
+    return item.expected_output, item.metadata.get("expect") if isinstance(item.metadata, dict) else None
 
 
 def _case_id(item: Item) -> str:
@@ -185,6 +200,7 @@ class Measure:
             dataset=event.dataset or run.dataset,
             evaluators=event.evaluators,
             sources=event.sources,
+            has_own_check=event.has_own_check,
             langfuse=LangfuseLink(event.project_url) if event.project_url else None,
         )
         # A shard's cases bring their trials. The script says in which order they come.

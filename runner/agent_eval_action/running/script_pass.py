@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent_eval_action.errors import UserError
 from agent_eval_action.model import events
 from agent_eval_action.model.run_file import ExperimentLine, GradesLine, Journal
-from agent_eval_action.model.runs import Experiment, Failure, Grades, Script
+from agent_eval_action.model.runs import Experiment, Failure, Grades, Script, Trial
 from agent_eval_action.running.child import Child
 from agent_eval_action.running.dependencies import installed_packages
 from agent_eval_action.running.launcher import Launcher
@@ -17,12 +17,15 @@ from agent_eval_action.running.recorder import JobState, Recorder
 from agent_eval_action.running.reuse.replier import Replier
 from agent_eval_action.running.reuse.storable import reply_texts
 from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, PASS_WITH_NO_CALLS
+from agent_eval_action.scoring.graders.checks import named_metrics
 from agent_eval_action.scoring.steps.reading import read_steps
 
 UNFAITHFUL = (
     "The script's own check reads an output or a score's text that was not stored faithfully (it was "
     "masked, withheld or not JSON). Base the check on numbers, or run in one piece."
 )
+LATE_TOOL = "a tool was called after the case had ended; await all of the agent's work"
 HANG_GRACE_S = 3  # past the case time limit, for the harness to give up on the task by itself
 
 _decode = msgspec.json.Decoder(events.AnyEvent).decode
@@ -42,6 +45,7 @@ class ScriptPass:
         self._unfaithful = False
         self._tasks_started: dict[int, float] = {}
         self._late_scores: list[events.LateScore] = []
+        self._late_tools: set[str | None] = set()  # trace ids
         self._started_at = time.monotonic()
         self._replier = (
             None
@@ -86,6 +90,7 @@ class ScriptPass:
             for recorder in self._recorders:
                 recorder.close()
         self._record_late_scores()
+        self._record_late_tools()
         if end is None:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             self._script.stopped = child.stopped or f"The script's process {how} before it had finished."
@@ -149,10 +154,13 @@ class ScriptPass:
             case events.ExperimentStarted():
                 self._start_experiment(event, child)
             case events.ExperimentFinished():
+                self._charge_run_evaluators(event)
                 child.send(self._recorders[-1].close())
                 self._finish_experiment(event)
             case events.LateScore():
                 self._late_scores.append(event)
+            case events.LateTool():
+                self._late_tools.add(event.trace_id)
             case events.Unfaithful():
                 self._unfaithful = True
             case events.Note():
@@ -169,6 +177,14 @@ class ScriptPass:
         child.send(assignment.plan)
         if self._measured():
             self._recorders[-1].judge_stored()
+            if any(entry.replay for entry in assignment.plan.entries) and not self._journal.run.shard:
+                self._script.unfilled = sorted({*self._script.unfilled, *event.filled})
+
+    def _charge_run_evaluators(self, event: events.ExperimentFinished) -> None:
+        if event.spans:
+            calls = Trial(judge_steps=read_steps(event.spans, 0, None)[1])
+            self._state.prices.price_judges(calls)
+            self._state.budget.charge_judges(calls.judge_steps)
 
     def _charge_probe(self, call: events.ModelCall) -> None:
         steps, _ = read_steps([], call.start_ns, None, read_exchanges([replace(call, judge=False)]))
@@ -206,6 +222,19 @@ class ScriptPass:
         if by_trace and not self._partial():
             others = [score for grades in by_trace.values() for score in grades.scores]
             self._journal.append(ExperimentLine(replace(latest, run_scores=latest.run_scores + others)))
+
+    def _record_late_tools(self) -> None:
+        """Such a trial's steps are incomplete, so it cannot keep a score for calls that it did not make."""
+        named = named_metrics(self._state.policy)
+        asked = {name for name in PASS_WITH_NO_CALLS if METRICS[name].expectations or name in named}
+        for experiment in self._journal.run.experiments.values() if self._late_tools else ():
+            for case in experiment.cases.values():
+                for trial in case.trials:
+                    if trial.trace_id in self._late_tools:
+                        void = [s.name for s in trial.scores if s.source == "check" and s.value and s.name in asked]
+                        failures = [Failure("check", "Unscorable", f"The steps are incomplete: {LATE_TOOL}", name) for name in void]
+                        grades = Grades(failures=failures, steps_missing=LATE_TOOL)
+                        self._journal.append(GradesLine(experiment.name, case.id, trial.index, grades))
 
     def _conclude(self, end: events.ScriptFinished) -> None:
         script = self._script

@@ -8,7 +8,8 @@ from agent_eval_action.errors import suggest
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Script, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Run, Script, Trial
+from agent_eval_action.scoring.graders.agent_metrics import shows_steps
 
 
 def errored_cases(experiment: Experiment) -> list[str]:
@@ -35,6 +36,25 @@ def check_cases(experiment: Experiment, max_error_rate: float) -> Iterator[Findi
         yield Finding("error", "script_failed", failure=failure)
 
 
+def check_steps_seen(experiment: Experiment) -> Iterator[Finding]:
+    """A trial with no steps made no call only if other trials show that the agent's calls are seen."""
+    trials = [trial for case in experiment.cases.values() for trial in case.trials]
+    assumed = {score.name for trial in trials for score in trial.scores if score.assumed}
+    if assumed and not any(map(shows_steps, trials)):
+        yield Finding("error", "no_steps_seen", names=sorted(assumed))
+
+
+def checks_nothing(run: Run, policy: Policy) -> bool:
+    """No score, no rule on usage, and no script that could have raised `RegressionError`."""
+    return any(one.cases for one in run.experiments.values()) and not any(
+        one.has_own_check is not False
+        or one.run_scores
+        or policy.for_experiment(name).metrics
+        or any(score.value is not None for case in one.cases.values() for t in case.trials for score in t.scores)
+        for name, one in run.experiments.items()
+    )
+
+
 def check_script(script: Script) -> Iterator[Finding]:
     if script.stopped:
         yield Finding("error", "script_stopped", detail=script.stopped)
@@ -42,6 +62,8 @@ def check_script(script: Script) -> Iterator[Finding]:
         yield Finding("error", "script_unfinished", names=[script.path])
     if script.failure:
         yield Finding("error", "script_failed", failure=script.failure)
+    if script.unfilled:
+        yield Finding("doubt", "replay_unfilled", names=script.unfilled)
     for warning in script.warnings:
         yield Finding("warning", "script_warning", detail=warning)
 

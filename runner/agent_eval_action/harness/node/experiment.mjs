@@ -4,11 +4,12 @@ import { readFileSync } from "node:fs";
 
 import { ask, job, send } from "./channel.mjs";
 import { datasets, fileItemIds, sendScore, serverOf } from "./clients.mjs";
-import { maskFields, maskJson, masks } from "./masks.mjs";
+import { maskFields, maskJson, masks, maskSpan } from "./masks.mjs";
 import { finish, progress } from "./outcome.mjs";
 import { projectFiles } from "./resolution.mjs";
+import { filledVariables, TrialItems } from "./script_state.mjs";
 import { client, clientOf, major, runExperiment } from "./sdk_adapter.mjs";
-import { scope, watchSpans } from "./spans.mjs";
+import { ofRunEvaluators, scope, spanRecord, watchSpans } from "./spans.mjs";
 import { GradeCollector, RunningTrial } from "./trial.mjs";
 import { HarnessError, plain, toEvaluation } from "./values.mjs";
 
@@ -66,6 +67,7 @@ async function runToPlan(manager, config) {
   const writeBacks = await ask({
     type: "experiment_finished",
     ...(await grades.masked()),
+    spans: await Promise.all(ofRunEvaluators.splice(0).map(spanRecord).map(maskSpan)),
     experiment_id: result.experimentId,
     dataset_run_id: result.datasetRunId ?? entries.datasetRunId,
     url: (projectId && (result.experimentUrl ?? result.datasetRunUrl)) || null,
@@ -91,9 +93,14 @@ async function describeItem({ id, input, expectedOutput, metadata }) {
 
 // Taken once: what tasks go on to import would be missing when they are replayed.
 let sources;
+let hasOwnCheck;
 
-async function describe({ name, runName, data, metadata, evaluators }, projectUrl) {
-  sources ??= digest(projectFiles().map((file) => readFileSync(file)));
+async function describe({ name, runName, data, metadata, task, evaluators }, projectUrl) {
+  if (!sources) {
+    const contents = projectFiles().map((file) => readFileSync(file));
+    sources = digest(contents);
+    hasOwnCheck = contents.some((content) => content.includes("RegressionError"));
+  }
   const masked = await maskJson(plain(metadata));
   return {
     type: "experiment",
@@ -104,6 +111,8 @@ async function describe({ name, runName, data, metadata, evaluators }, projectUr
     dataset: datasets.get(data[0]?.datasetId),
     evaluators: digest(evaluators ?? []),
     sources,
+    has_own_check: hasOwnCheck,
+    filled: filledVariables([task, ...(evaluators ?? [])]),
     project_url: projectUrl,
   };
 }
@@ -112,19 +121,21 @@ class EntryRunner {
   #stepsMissing = watchSpans();
   #admission = Promise.resolve();
 
-  constructor(plan, { task, evaluators }, server) {
+  constructor(plan, { data, task, evaluators }, server) {
+    this.items = new TrialItems(data, plan.entries);
     Object.assign(this, { plan, task, evaluators, server, datasetRunId: plan.dataset_run_id });
   }
 
   /** Carry out one entry of the plan, and give the SDK's item result. */
   async run(index, params, runInSdk) {
-    const { counted, replay } = this.plan.entries[index];
+    const { item: number, counted, replay } = this.plan.entries[index];
     let result;
     if (replay) result = replayed(params.item, replay, this.plan.dataset_run_id);
     else if (await this.#admitted(index)) {
       const trial = new RunningTrial(index, this.#stepsMissing, this.plan.reuse);
       if (params.item.datasetId) trial.datasetRunId = params.experimentId;
-      const runItem = (watched) => runInSdk({ ...params, ...watched }, (link) => this.#link(link, trial));
+      const own = { ...params, item: this.items.forTrial(number, params.item) };
+      const runItem = (watched) => runInSdk({ ...own, ...watched }, (link) => this.#link(link, trial));
       result = await trial.run(runItem, this.task, this.evaluators ?? []);
       this.datasetRunId ??= trial.datasetRunId;
       // No case starts while a paid one is unrecorded. A paced plan asks before each start anyway.

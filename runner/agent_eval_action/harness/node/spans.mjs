@@ -1,20 +1,24 @@
 // Gives each trial the spans that its task and evaluators start.
 import { AsyncLocalStorage } from "node:async_hooks";
 
+import { send } from "./channel.mjs";
 import { adopt, allMasks, LangfuseSpanProcessor, processors } from "./clients.mjs";
 import { otelApi, processorsOf, requireIn, tracing } from "./sdk_adapter.mjs";
 import { plain } from "./values.mjs";
 
 const { SpanStatusCode, trace } = otelApi;
 const FOREIGN_PROVIDER = "the global OpenTelemetry tracer provider takes no span processors";
-const STRAY_CALL = "a model call ran outside its task's async context; use `AsyncResource.bind`";
+const KIND_KEYS = ["langfuse.observation.type", "openinference.span.kind", "gen_ai.operation.name"];
+export const STRAY_CALL = "a call ran outside its task's async context; use `AsyncResource.bind`";
 
 /** Whose code is running: `{trial, judge}` in a task or an item's evaluator. */
 export const scope = new AsyncLocalStorage();
 export const running = new Set();
 
 const owners = new Map(); // the scope of each span of a running trial, by span id
-const strays = new WeakSet();
+const owned = new WeakSet(); // a trial's root span starts as a stray
+const late = new WeakMap(); // by span, the trial that had ended
+export const ofRunEvaluators = [];
 const endedAttributes = new WeakMap();
 
 const hasKey = (span, pattern) =>
@@ -22,6 +26,13 @@ const hasKey = (span, pattern) =>
 export const hasUsage = (span) => hasKey(span, /usage|token_count|cost_details/);
 export const callsModel = (span) =>
   span.attributes["langfuse.observation.type"] === "generation" || hasKey(span, /model/);
+const callsTool = (span) =>
+  KIND_KEYS.some((key) => /tool$/i.test(span.attributes[key] ?? "")) ||
+  hasKey(span, /^(gen_ai\.tool\.(name|call)|ai\.toolCall)/);
+
+/** Whether a call that belongs to no trial started while this one ran. */
+export const hasStrayCall = (trial) =>
+  trial.strays.some((span) => !owned.has(span) && (hasUsage(span) || callsModel(span) || callsTool(span)));
 
 function ownerBelow(parentId) {
   const current = scope.getStore();
@@ -43,12 +54,18 @@ const collector = {
     if (running.has(owner?.trial)) {
       own(span, owner);
       owner.trial.spans.push({ span, judge: owner.judge });
-    } else if (!owner) strays.add(span);
+    } else if (owner?.judge) {
+      if (!owner.trial) ofRunEvaluators.push({ span, judge: true });
+    } else {
+      if (owner) late.set(span, owner.trial);
+      for (const trial of running) trial.strays.push(span);
+    }
   },
   onEnd(span) {
     // Langfuse's processor goes on to mask the attributes in place.
     endedAttributes.set(span, { ...span.attributes });
-    if (strays.has(span) && hasUsage(span)) for (const trial of running) trial.stepsMissing = STRAY_CALL;
+    if (late.get(span)?.traceId && callsTool(span))
+      send({ type: "late_tool", trace_id: late.get(span).traceId });
   },
   async forceFlush() {},
   async shutdown() {},
@@ -56,7 +73,7 @@ const collector = {
 
 export function own(span, owner) {
   owners.set(span.spanContext().spanId, owner);
-  strays.delete(span);
+  owned.add(span);
 }
 
 export const disown = (span) => owners.delete(span.spanContext().spanId);

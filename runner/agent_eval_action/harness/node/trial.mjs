@@ -8,7 +8,17 @@ import { maskFailure, maskJson, masks, maskScore, maskSpan } from "./masks.mjs";
 import { callRecord } from "./model_calls.mjs";
 import { noteRegression, progress } from "./outcome.mjs";
 import { client, otelApi } from "./sdk_adapter.mjs";
-import { callsModel, disown, hasUsage, own, running, scope, spanRecord } from "./spans.mjs";
+import {
+  callsModel,
+  disown,
+  hasStrayCall,
+  hasUsage,
+  own,
+  running,
+  scope,
+  spanRecord,
+  STRAY_CALL,
+} from "./spans.mjs";
 import { HarnessError, toFailure, toJson, toScore } from "./values.mjs";
 
 const NOT_TRACED = "tracing is switched off or sampled";
@@ -22,6 +32,7 @@ export class RunningTrial {
   grades = new GradeCollector();
   spans = [];
   calls = [];
+  strays = []; // started while it ran, by nobody knows which trial
   timing = {};
   traceId;
   datasetRunId;
@@ -50,6 +61,7 @@ export class RunningTrial {
     }
     if (result) await this.#letSpansEnd();
     running.delete(this);
+    if (hasStrayCall(this)) this.stepsMissing = STRAY_CALL;
     const calls = this.calls.map(callRecord);
     const texts = masks.size && calls.length ? await textsIn(calls) : undefined;
     await send(this.#finished(calls, texts));

@@ -17,7 +17,8 @@ from .channel import Channel
 from .masks import INPUT, OUTPUT
 from .scheduler import TaskScheduler
 from .session import Session
-from .spans import CodeScope, Recording, has_usage, scope, span_record
+from .script_state import TrialItems
+from .spans import STRAY_CALL, CodeScope, Recording, has_usage, scope, span_record
 from .values import SetupError, failure_record, field, name_of, score_arguments, score_record
 
 UNPAID_S = 0.02  # a quicker task called no model
@@ -46,6 +47,7 @@ class ExperimentRunner:
         threaded = concurrency > 1 and not isinstance(concurrency, sdk_adapter.DefaultConcurrency)
         self.scheduler = TaskScheduler(threaded, session.job["case_timeout_s"])
         self.entries = enumerate(plan["entries"])  # those that have not started
+        self._items = TrialItems(arguments["data"], plan["entries"])
         self._admission = asyncio.Lock()
         self.run_level = Recording(entry=-1)
 
@@ -63,6 +65,7 @@ class ExperimentRunner:
         if not await self._admitted(index):
             return None
 
+        item = self._items.for_trial(entry["item"], item)
         recording = self._session.collector.running[index] = Recording(index, self._plan["reuse"])
         wrapped = (
             functools.partial(self._run_task, recording),
@@ -74,12 +77,15 @@ class ExperimentRunner:
             if sdk_adapter.is_offline(self._client):
                 result = await self._process_offline(item, *wrapped)
             else:
-                result = await run_in_sdk(*wrapped, experiment_id)
+                result = await run_in_sdk(item, *wrapped, experiment_id)
         except Exception as error:
             if not recording.failures:
                 recording.failures.append(failure_record(error, "task"))
         await _let_model_calls_end(recording)
         del self._session.collector.running[index]
+        recording.reported = True
+        if recording.has_stray_call():
+            recording.steps_missing = STRAY_CALL
         self._report(recording, result)
         # No case starts while a paid one is unrecorded. A paced plan asks before each start anyway.
         if not self._plan["paced"] and (recording.latency_s is None or recording.latency_s > UNPAID_S):

@@ -16,7 +16,8 @@ from . import clients, sdk_adapter
 from .experiment_runner import ExperimentRunner
 from .sdk_adapter import DefaultConcurrency, MovedPart, is_offline
 from .session import Session
-from .spans import CodeScope, scope
+from .script_state import filled_variables
+from .spans import CodeScope, carry_scope_into_pools, scope, span_record
 from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record
 
 _one_at_a_time = threading.Lock()
@@ -27,6 +28,7 @@ class PlanDone(BaseException):
 
 
 def install(session: Session) -> None:
+    carry_scope_into_pools()
     sdk_adapter.mark_default_concurrency()
     sdk_adapter.intercept_items(lambda *arguments: session.runner.run_item(*arguments))
     sdk_adapter.skip_offline_project_lookup()
@@ -62,7 +64,7 @@ def _run_experiment(session: Session, sdk: Any, client: Langfuse, **arguments: A
 
 
 def _run_to_plan(session: Session, sdk: Any, client: Langfuse, arguments: dict[str, Any]) -> Any:
-    items = list(arguments["data"])
+    items = arguments["data"] = list(arguments["data"])
     session.collector.attach(sdk_adapter.tracer_provider(client))
     session.collector.attach(trace.get_tracer_provider())
     plan = session.channel.ask("experiment", **_describe(session, client, items, arguments))
@@ -109,9 +111,10 @@ def _describe(
     metadata = session.masks.metadata(arguments.get("metadata"))
     dataset_id = field(items[0], "dataset_id") if items else None
     # Taken once: later, what has been imported depends on which tasks were called.
-    session.sources = session.sources or digest(
-        [path.read_bytes() for path in _project_modules(Path(session.job["script"]))]
-    )
+    if not session.sources:
+        sources = [path.read_bytes() for path in _project_modules(Path(session.job["script"]))]
+        session.sources = digest(sources)
+        session.has_own_check = any(b"RegressionError" in source for source in sources)
     return {
         "name": str(arguments["name"]),
         "run_name": arguments.get("run_name"),
@@ -120,6 +123,8 @@ def _describe(
         "dataset": session.datasets.get(str(dataset_id)),
         "evaluators": digest([_source(evaluator) for evaluator in evaluators if evaluator]),
         "sources": session.sources,
+        "has_own_check": session.has_own_check,
+        "filled": filled_variables([arguments["task"], *filter(None, evaluators)]),
         "project_url": clients.project_url(client),
     }
 
@@ -147,9 +152,11 @@ def _finish(session: Session, client: Langfuse, result: Any, plan: Any) -> None:
     fields = vars(result)
     if plan["experiment_id"] and not fields.get("dataset_run_id"):
         result.experiment_id = plan["experiment_id"]
+    spans, session.collector.of_run_evaluators = session.collector.of_run_evaluators, []
     write_backs = session.channel.ask(
         "experiment_finished",
         **session.runner.results(session.runner.run_level),
+        spans=[session.masks.span(span_record(span, judge=True)) for span in spans],
         experiment_id=fields.get("experiment_id"),
         dataset_run_id=fields.get("dataset_run_id"),
         url=fields.get("experiment_url") or fields.get("dataset_run_url"),

@@ -65,7 +65,7 @@ def intercept_items(run_item: Callable[..., Any]) -> None:
 
     def method(client: Langfuse, item: Any, *arguments: Any) -> Any:
         _task, _evaluators, _composite, experiment_id, *rest = arguments
-        return run_item(item, experiment_id, lambda *replaced: sdk(client, item, *replaced, *rest))
+        return run_item(item, experiment_id, lambda *replaced: sdk(client, *replaced, *rest))
 
     setattr(Langfuse, ITEM_RUNNER, method)
 

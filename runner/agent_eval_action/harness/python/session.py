@@ -17,12 +17,13 @@ class Session:
         self.deliveries: list[DeliveryClient] = []
         self.steps_missing: str | None = None  # why no trial's spans can be seen
         self.runner: Any = None  # the `ExperimentRunner` that is under way
-        self.collector = SpanCollector()
+        self.collector = SpanCollector(channel.send)
         self.datasets: dict[str, dict[str, Any]] = {}  # those fetched from Langfuse, by id
         self.prompts: set[tuple[str, int | None]] = set()  # the versions fetched from Langfuse
         self.results: list[Any] = []  # what each `run_experiment` returned
         self.partial = False  # the script sees only some items, so its own scores stay off Langfuse
         self.sources = ""  # digest of the project's modules
+        self.has_own_check = False  # those modules name `RegressionError`
         self.regression: dict[str, Any] | None = None
 
     def note_regression(self, error: BaseException) -> bool:

@@ -1,9 +1,13 @@
 """Gives each trial the spans that its task and evaluators start."""
 
+import functools
 import re
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
 from typing import Any, Literal
 
 from opentelemetry import trace
@@ -12,7 +16,9 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from .values import to_json
 
-STRAY_CALL = "a model call ran in a thread without the task's context; use `contextvars.copy_context().run`"
+STRAY_CALL = "a call ran in a thread that belongs to no case; use an executor or `contextvars.copy_context().run`"
+KIND_KEYS = ("langfuse.observation.type", "openinference.span.kind", "gen_ai.operation.name")
+POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
 @dataclass(eq=False)
@@ -33,6 +39,11 @@ class Recording:
     latency_at_most_s: float | None = None
     returned_at: float = 0.0
     steps_missing: str | None = None
+    strays: list[Span] = field(default_factory=list)  # started while it ran, by nobody knows which trial
+    reported: bool = False
+
+    def has_stray_call(self) -> bool:
+        return any(has_usage(span) or _calls_model(span) or _calls_tool(span) for span in self.strays)
 
     def has_open_model_call(self) -> bool:
         return any(not (judge or span.end_time) and _calls_model(span) for span, judge in self.spans)
@@ -50,6 +61,36 @@ SCRIPT = CodeScope("script")
 scope: ContextVar[CodeScope] = ContextVar("agent_eval_scope", default=SCRIPT)
 
 
+def carry_scope_into_pools() -> None:
+    """Work that is handed to a pool of threads stays with the trial that handed it over."""
+    submit = ThreadPoolExecutor.submit
+
+    @functools.wraps(submit)
+    def submit_in_scope(pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return submit(pool, _in_scope(function), *arguments, **keywords)
+
+    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign,assignment]
+    for name in POOL_METHODS:
+        setattr(ThreadPool, name, _with_scope(getattr(ThreadPool, name)))
+
+
+def _with_scope(method: Any) -> Any:
+    return functools.wraps(method)(lambda pool, func, *more, **named: method(pool, _in_scope(func), *more, **named))
+
+
+def _in_scope(function: Any) -> Any:
+    current = scope.get()
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        token = scope.set(current)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            scope.reset(token)
+
+    return call if current.role in ("task", "evaluator") else function
+
+
 def _has_attribute(span: ReadableSpan, pattern: str) -> bool:
     return any(re.search(pattern, key) and ".metadata." not in key for key in span.attributes or ())
 
@@ -63,11 +104,18 @@ def _calls_model(span: ReadableSpan) -> bool:
     return kind == "generation" or _has_attribute(span, "model")
 
 
+def _calls_tool(span: ReadableSpan) -> bool:
+    kinds = [str((span.attributes or {}).get(key)).lower() for key in KIND_KEYS]
+    return any(kind.endswith("tool") for kind in kinds) or _has_attribute(span, r"^(gen_ai\.tool\.(name|call)|ai\.toolCall)")
+
+
 class SpanCollector(SpanProcessor):
-    def __init__(self) -> None:
+    def __init__(self, send: Callable[..., None]) -> None:
+        self._send = send
+        self.of_run_evaluators: list[Span] = []
         self.running: dict[int, Recording] = {}  # by entry
         self._providers: list[Any] = []
-        self._strays: set[int] = set()
+        self._late: dict[int, str | None] = {}  # by span id, the trace of the trial that had ended
 
     def attach(self, provider: Any) -> None:
         if hasattr(provider, "add_span_processor") and provider not in self._providers:
@@ -80,20 +128,27 @@ class SpanCollector(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         current = scope.get()
-        if current.recording:
-            current.recording.spans.append((span, current.role == "evaluator"))
-        elif current.role == "script" and (running := list(self.running.values())):
-            # A thread that the task started does not inherit its context.
+        recording, running = current.recording, list(self.running.values())
+        if recording and not recording.reported:
+            recording.spans.append((span, current.role == "evaluator"))
+        elif recording and current.role == "task":
+            self._late[span.context.span_id] = recording.trace_id
+            for other in running:  # a worker that one task started may serve the others
+                other.strays.append(span)
+        elif current.role == "evaluator" and not recording:
+            self.of_run_evaluators.append(span)
+        elif current.role == "script" and running:
+            # A plain thread does not inherit the context of the task that started it.
             owner = self.by_trace(trace.format_trace_id(span.context.trace_id))
             if owner := owner or (running[0] if len(running) == 1 else None):
-                owner.spans.append((span, bool(owner.returned_at)))
+                owner.spans.append((span, bool(owner.returned_at) and not _calls_tool(span)))
             else:
-                self._strays.add(span.context.span_id)
+                for other in running:
+                    other.strays.append(span)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if self._strays and span.context.span_id in self._strays and has_usage(span):
-            for recording in list(self.running.values()):
-                recording.steps_missing = STRAY_CALL
+        if self._late and (trace_id := self._late.pop(span.context.span_id, None)) and _calls_tool(span):
+            self._send("late_tool", trace_id=trace_id)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return True

@@ -14,7 +14,7 @@ import msgspec
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import Case, Step, Trial, as_text
-from agent_eval_action.scoring.graders.matching import Grade, Unscorable, folded, match, problem_with, same
+from agent_eval_action.scoring.graders.matching import Grade, Unscorable, folded, match_output, problem_with, same
 from agent_eval_action.scoring.steps.content import CUT, answer_of, parsed
 from agent_eval_action.scoring.steps.reading import span_id
 from agent_eval_action.scoring.steps.repeats import split_arguments
@@ -215,8 +215,7 @@ def tool_error_budget(context: ScoringContext) -> Grade:
 
 
 def max_steps(context: ScoringContext) -> Grade:
-    output = context.trial.output
-    stated = as_count(output.get("steps")) if isinstance(output, dict) else None
+    stated = _stated_steps(context.trial)
     count = sum(map(_is_call, context.steps)) if stated is None or is_traced(context.trial) else stated
     return _within(count, context.expect["max_steps"], "{:g} steps")
 
@@ -224,6 +223,22 @@ def max_steps(context: ScoringContext) -> Grade:
 def is_traced(trial: Trial) -> bool:
     """Whether spans recorded the trial's calls. If so, what its output says about them is ignored."""
     return any(_is_call(step) and span_id(step) for step in trial.steps)
+
+
+def shows_steps(trial: Trial) -> bool:
+    """Whether it has spans, or its reply lists its tools. Reported usage says nothing of tools."""
+    reports_tools = isinstance(trial.output, dict) and isinstance(trial.output.get("tools"), list)
+    return reports_tools or any(span_id(step) or step.kind == "tool" for step in trial.steps)
+
+
+def is_assumed(name: str, trial: Trial) -> bool:
+    """Whether passing this metric would only mean that nothing was seen."""
+    is_stated = name == "max_steps" and _stated_steps(trial) is not None
+    return name in PASS_WITH_NO_CALLS and not is_stated and not shows_steps(trial)
+
+
+def _stated_steps(trial: Trial) -> int | None:
+    return as_count(trial.output.get("steps")) if isinstance(trial.output, dict) else None
 
 
 def _is_call(step: Step) -> bool:
@@ -272,7 +287,7 @@ def latency_budget(context: ScoringContext) -> Grade:
 
 
 def _answer_check(key: str, context: ScoringContext) -> Grade:
-    passed, reason = match(ANSWER_CHECKS[key], context.answer, context.expect[key])
+    passed, reason = match_output(ANSWER_CHECKS[key], context.trial.output, context.expect[key])
     return passed, f"the answer {reason}"
 
 
@@ -319,3 +334,7 @@ METRICS = {
     "latency_budget": AgentMetric(latency_budget, ("max_latency_s",), "totals"),
     **{key: AgentMetric(partial(_answer_check, key), (key,), "output") for key in ANSWER_CHECKS},
 }
+PASS_WITH_NO_CALLS = {
+    "tool_precision", "no_forbidden_tools", "no_redundant_calls", "no_tool_errors", "tool_error_budget",
+    "max_steps",
+}  # fmt: skip

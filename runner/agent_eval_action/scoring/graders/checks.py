@@ -6,8 +6,8 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Check, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Trial
 from agent_eval_action.scoring.graders import matching
-from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext, expectations_of
-from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match
+from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext, expectations_of, is_assumed
+from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match, match_output, shares_own_fields
 from agent_eval_action.scoring.steps.content import CUT, answer_of
 from agent_eval_action.scoring.steps.reading import span_id
 
@@ -27,7 +27,10 @@ def check(case: Case, trial: Trial, policy: Policy, *, without: Collection[str] 
             if name in policy.checks:
                 grades.scores += list(_declared(name, policy.checks[name], case, context))
             elif result := METRICS[name].compute(context):
-                grades.scores.append(_score(name, result))
+                score = _score(name, result)
+                score.assumed = bool(score.value) and is_assumed(name, trial)
+                if name in asked_for or not score.assumed:
+                    grades.scores.append(score)
         except (Unscorable, RecursionError) as error:
             if name in asked_for:
                 grades.failures.append(Failure("check", type(error).__name__, str(error), source=name))
@@ -70,7 +73,10 @@ def _declared(name: str, declared: Check, case: Case, context: ScoringContext) -
     if wanted is None:
         return
     if declared.steps is None:
-        passed, reason = match(declared.kind, context.answer, wanted, ignore_case=declared.ignore_case)
+        output = context.trial.output
+        if declared.value is None and declared.kind == "exact" and shares_own_fields(output, case.expected):
+            wanted = case.expected
+        passed, reason = match_output(declared.kind, output, wanted, ignore_case=declared.ignore_case)
         yield _score(name, (passed, f"the answer {reason}"))
         return
     for step in matching.targeted(context.steps, declared.steps):

@@ -22,7 +22,7 @@ from agent_eval_action.model.policy import Judge, Policy
 from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Step, StoredReply, Trial
 from agent_eval_action.scoring.graders import rubrics
-from agent_eval_action.scoring.graders.agent_metrics import ScoringContext
+from agent_eval_action.scoring.graders.agent_metrics import ScoringContext, shows_steps
 from agent_eval_action.scoring.graders.checks import scored_by_script, validate_checks
 from agent_eval_action.scoring.graders.matching import Unscorable, validate_target
 from agent_eval_action.scoring.graders.rubrics import Judgement, MalformedReply
@@ -129,13 +129,14 @@ class _Judge:
             failed: Future[Grades] = Future()
             failed.set_result(Grades(failures=[self._failure(error)]))
             return [failed]
-        return [self._workers.submit(self._grade, stored, step, material) for step, material in materials]
+        assumed = rubrics.reads_steps(self._name, self._declared) and not shows_steps(trial)
+        return [self._workers.submit(self._grade, stored, step, material, assumed) for step, material in materials]
 
     def close(self) -> None:
         self._workers.shutdown()
         self._endpoint.close()
 
-    def _grade(self, stored: StoredVerdicts | None, step: str | None, material: str) -> Grades:
+    def _grade(self, stored: StoredVerdicts | None, step: str | None, material: str, assumed: bool) -> Grades:
         grades = Grades()
         try:
             value, reason = self._reused_or_new(material, stored, grades)
@@ -143,7 +144,7 @@ class _Judge:
             grades.failures.append(self._failure(error))
         else:
             score = Score(self._name, value, self._declared.score, reason or None, step=step, source="judge")
-            grades.scores.append(score)
+            grades.scores.append(replace(score, assumed=assumed))
         return grades
 
     def _failure(self, error: Exception) -> Failure:

@@ -15,11 +15,12 @@ import msgspec
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.model.policy import StepTarget
 from agent_eval_action.model.runs import Step, StepKind, as_text
-from agent_eval_action.scoring.steps.content import parsed
+from agent_eval_action.scoring.steps.content import answer_of, parsed
 from agent_eval_action.scoring.steps.reading import KINDS
 from agent_eval_action.text import without_middle
 
 MESSAGE_CHARACTERS = 200
+REPORTING_FIELDS = {"answer", "tools", "steps", "usage", "model", "cost_usd"}
 Grade = tuple[bool | float, str]  # a score and its reason
 
 
@@ -29,6 +30,43 @@ class Unscorable(Exception):
 
 class InvalidSchema(Exception):
     """The message completes a sentence that starts with the schema's name."""
+
+
+def match_output(kind: str, output: Any, wanted: Any, *, ignore_case: bool = False) -> Grade:
+    """Checks the output's `answer` field, unless what is wanted describes the object around it."""
+    subject = answer_of(output)
+    if subject is not output and isinstance(wanted, dict):
+        inner = parsed(subject)
+        if kind == "json_schema" and _describes_whole(wanted, output, inner):
+            named = _field_names(wanted) | {"answer"}
+            subject = {key: one for key, one in output.items() if key in named or key not in REPORTING_FIELDS}
+        elif kind == "exact" and "answer" in wanted and not (isinstance(inner, dict) and "answer" in inner):
+            subject = {key: one for key, one in output.items() if key in wanted}
+    return match(kind, subject, wanted, ignore_case=ignore_case)
+
+
+def shares_own_fields(output: Any, expected: Any) -> bool:
+    """Whether both are objects with an `answer` and some field of the agent's own, such as `intent`."""
+    if not (isinstance(output, dict) and isinstance(expected, dict)):
+        return False
+    shared = output.keys() & expected.keys()
+    return "answer" in shared and bool(shared - REPORTING_FIELDS)
+
+
+def _describes_whole(schema: dict[str, Any], output: dict[str, Any], inner: Any) -> bool:
+    names = _field_names(schema)
+    return len(names & output.keys()) > (len(names & inner.keys()) if isinstance(inner, dict) else 0)
+
+
+def _field_names(schema: Any) -> set[str]:
+    """The fields that a schema names for its object. Definitions count, so `$ref` needs no following."""
+    if isinstance(schema, list):
+        return set().union(*map(_field_names, schema))
+    if not isinstance(schema, dict):
+        return set()
+    listed = [one for key in ("properties", "required") if isinstance(one := schema.get(key), dict | list)]
+    nested = [value for key, value in schema.items() if key != "properties"]
+    return {name for one in listed for name in one if isinstance(name, str)} | _field_names(nested)
 
 
 def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) -> Grade:

@@ -1,0 +1,77 @@
+"""The script's own objects across trials: items that a task may change, and variables that it fills."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+_CHANGE = re.compile(
+    r"(?<![\w.])(\w+)(?:(?:\.\w+|\[[^\n]*?\])*(?:\.(?:add|append|extend|insert|setdefault|update)\(| *[-+|]=)"
+    r"|(?:\.\w+|\[[^\n]*?\])+ *=(?!=))"
+)
+
+
+class TrialItems:
+    """An item's first trial gets the script's own object. Later ones get copies of it as it was."""
+
+    def __init__(self, items: list[Any], entries: list[dict[str, Any]]) -> None:
+        uses = Counter(entry["item"] for entry in entries if not entry.get("replay"))
+        self._untouched = {number: _copied(items[number], {}) for number, count in uses.items() if count > 1}
+        self._used: set[int] = set()
+
+    def for_trial(self, number: int, item: Any) -> Any:
+        if number in self._used:
+            return _copied(self._untouched[number], {})
+        self._used.add(number)
+        return item
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    """Copies data and shares the rest, such as a client or a lock, which `deepcopy` would fail on."""
+    if id(value) in copies:
+        return copies[id(value)]
+    if type(value) is tuple:
+        return tuple(_copied(one, copies) for one in value)
+    is_record = isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and hasattr(value, "__dict__"))
+    if isinstance(value, type) or not (is_record or isinstance(value, dict | list | set)):
+        return value
+    twin = copies[id(value)] = copy.copy(value)
+    if isinstance(twin, list):
+        twin[:] = [_copied(one, copies) for one in twin]
+    elif not isinstance(twin, set):
+        fields = twin if isinstance(twin, dict) else vars(twin)
+        fields.update({key: _copied(one, copies) for key, one in fields.items()})
+    return twin
+
+
+def filled_variables(functions: list[Any]) -> list[str]:
+    """The outer variables that these functions, or those beside them that they name, appear to change."""
+    seen: set[Any] = set()
+    return sorted({name for function in functions for name in _filled_by(function, seen)})
+
+
+def _filled_by(function: Any, seen: set[Any]) -> Iterator[str]:
+    given = {}
+    if isinstance(function, functools.partial):
+        function, given = function.func, function.keywords
+    if callable(function) and not inspect.isroutine(function):
+        function = type(function).__call__
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not inspect.isfunction(function) or function in seen:
+        return
+    seen.add(function)
+    try:
+        source, found = inspect.getsource(function), inspect.getclosurevars(function)
+    except (OSError, ValueError):
+        return
+    outer = {**found.globals, **found.nonlocals, **given, "self": None}
+    yield from (name for name in _CHANGE.findall(source) if name in outer and not inspect.ismodule(outer[name]))
+    for value in outer.values():
+        if inspect.isfunction(value) and value.__module__ == function.__module__:
+            yield from _filled_by(value, seen)
