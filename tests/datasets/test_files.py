@@ -239,4 +239,4 @@ def test_any_text_gives_cases_or_a_message(pieces):
 
 def test_rows_with_one_input_and_other_expectations_are_named():
     with pytest.raises(UserError, match="row 3: shares its input with row 2 but has other expectations"):
-        read_dataset(write("cases.csv", "input,keywords\nGreet me,hola\nGreet me,ciao\n"))
+        read("cases.csv", "input,keywords\nGreet me,hola\nGreet me,ciao\n")

@@ -23,6 +23,8 @@ from agent_eval_action.comparison.rules.coverage import (
     check_cases,
     check_pairing,
     check_script,
+    check_steps_seen,
+    checks_nothing,
     errored_cases,
     lacking,
 )
@@ -97,7 +99,7 @@ def _judge(
     if not experiment.cases and not candidate.shard:
         findings.append(Finding("error", "no_cases"))
     if not candidate.shard:
-        findings += coverage.check_steps_seen(experiment)
+        findings += check_steps_seen(experiment)
     if run and twin is None:
         findings.append(Finding("warning", "new_experiment"))
     verdict = _against(experiment, pair, baseline, policies)
@@ -271,6 +273,8 @@ def _policy_findings(candidate: Run, pairs: list[Pair], gate: Gate) -> Iterator[
         return
     # A `RegressionError` ends its script, and what the policy names may have been next.
     cut_short = any(script.regression for script in candidate.scripts.values())
+    if not cut_short and checks_nothing(candidate, gate.policy):
+        yield None, Finding("error", "nothing_scored")
     own = list(lacking(pairs, gate.policy))
     yield from (
         (name, replace(finding, severity="warning") if cut_short else finding) for name, finding in own

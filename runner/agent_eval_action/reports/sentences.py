@@ -36,8 +36,9 @@ SENTENCES: dict[Rule, str] = {
     "expectations, or add an evaluator, a check, a judge or a rule on cost.",
     "no_steps_seen": "No case showed any step, so nothing backs {names}. Trace the agent's tools, or have it "
     "report `tools` in its reply, as `[]` if it calls none.",
-    "replay_unfilled": "Replayed cases are missing from {names}, which the script's tasks or evaluators fill, "
-    "so its own check may have passed on part of the run. Base it on the experiment's result, or run in one piece.",
+    "replay_unfilled": "The script's tasks or evaluators fill {names}, which lacks the replayed cases, so "
+    "its own check may have seen only part of the run. Base the check on the experiment's result, or run "
+    "in one piece.",
     "lacks_experiment": "The run lacks the experiment {name}, which the policy names. {detail}",
     "lacks_score": "The run lacks a numeric or boolean score {name}, which the policy names. {detail}",
     "lacks_case": "The run lacks the required case {name}, which the policy names. {detail}",

@@ -52,7 +52,9 @@ def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
         first_number, first = firsts.setdefault(key, (number, item))
         if first.input != item.input or _expects(first) != _expects(item):
             what = "its input" if first.input != item.input else "what it expects"
-            raise UserError(f"Item {number} has the id `{key}` of item {first_number}, but not {what}. Rename one.")
+            raise UserError(
+                f"Item {number} has the id `{key}` of item {first_number}, but not {what}. Rename one."
+            )
         unmasked = _case(key, digest([item.input, item.expected_output]), item)
         case = _case(key, unmasked.digest, item.masked) if item.masked else unmasked
         if case != unmasked:
@@ -70,9 +72,15 @@ def _case_ids(items: list[Item]) -> list[str]:
     """Items with no id that share an input are one case only if they also expect the same."""
     keys = list(map(_case_id, items))
     firsts: dict[str, Item] = {}
-    mixed = {key for key, item in zip(keys, items, strict=True) if _expects(firsts.setdefault(key, item)) != _expects(item)}
+    mixed = {
+        key
+        for key, item in zip(keys, items, strict=True)
+        if _expects(firsts.setdefault(key, item)) != _expects(item)
+    }
     return [
-        digest([item.input, *_expects(item)]) if key in mixed and not stated_id(item.metadata, item.id) else key
+        digest([item.input, *_expects(item)])
+        if key in mixed and not stated_id(item.metadata, item.id)
+        else key
         for key, item in zip(keys, items, strict=True)
     ]
 

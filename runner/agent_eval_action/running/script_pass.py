@@ -19,6 +19,7 @@ from agent_eval_action.running.reuse.storable import reply_texts
 from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
 from agent_eval_action.scoring.graders.agent_metrics import METRICS, PASS_WITH_NO_CALLS
 from agent_eval_action.scoring.graders.checks import named_metrics
+from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
 from agent_eval_action.scoring.steps.reading import read_steps
 
 UNFAITHFUL = (
@@ -231,8 +232,15 @@ class ScriptPass:
             for case in experiment.cases.values():
                 for trial in case.trials:
                     if trial.trace_id in self._late_tools:
-                        void = [s.name for s in trial.scores if s.source == "check" and s.value and s.name in asked]
-                        failures = [Failure("check", "Unscorable", f"The steps are incomplete: {LATE_TOOL}", name) for name in void]
+                        void = [
+                            s.name
+                            for s in trial.scores
+                            if s.source == "check" and s.value and s.name in asked
+                        ]
+                        failures = [
+                            Failure("check", "Unscorable", f"The steps are incomplete: {LATE_TOOL}", name)
+                            for name in void
+                        ]
                         grades = Grades(failures=failures, steps_missing=LATE_TOOL)
                         self._journal.append(GradesLine(experiment.name, case.id, trial.index, grades))
 

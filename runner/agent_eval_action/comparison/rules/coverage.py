@@ -50,7 +50,9 @@ def checks_nothing(run: Run, policy: Policy) -> bool:
         one.has_own_check is not False
         or one.run_scores
         or policy.for_experiment(name).metrics
-        or any(score.value is not None for case in one.cases.values() for t in case.trials for score in t.scores)
+        or any(
+            score.value is not None for case in one.cases.values() for t in case.trials for score in t.scores
+        )
         for name, one in run.experiments.items()
     )
 

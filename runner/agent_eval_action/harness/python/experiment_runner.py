@@ -16,8 +16,8 @@ from . import sdk_adapter
 from .channel import Channel
 from .masks import INPUT, OUTPUT
 from .scheduler import TaskScheduler
-from .session import Session
 from .script_state import TrialItems
+from .session import Session
 from .spans import STRAY_CALL, CodeScope, Recording, has_usage, scope, span_record
 from .values import SetupError, failure_record, field, name_of, score_arguments, score_record
 

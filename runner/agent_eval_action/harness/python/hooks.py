@@ -14,9 +14,9 @@ from opentelemetry import trace
 
 from . import clients, sdk_adapter
 from .experiment_runner import ExperimentRunner
+from .script_state import filled_variables
 from .sdk_adapter import DefaultConcurrency, MovedPart, is_offline
 from .session import Session
-from .script_state import filled_variables
 from .spans import CodeScope, carry_scope_into_pools, scope, span_record
 from .values import SetupError, digest, failure_record, field, name_of, score_arguments, score_record
 

@@ -38,7 +38,9 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         return copies[id(value)]
     if type(value) is tuple:
         return tuple(_copied(one, copies) for one in value)
-    is_record = isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and hasattr(value, "__dict__"))
+    is_record = isinstance(value, BaseModel) or (
+        dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
+    )
     if isinstance(value, type) or not (is_record or isinstance(value, dict | list | set)):
         return value
     twin = copies[id(value)] = copy.copy(value)
@@ -71,7 +73,9 @@ def _filled_by(function: Any, seen: set[Any]) -> Iterator[str]:
     except (OSError, ValueError):
         return
     outer = {**found.globals, **found.nonlocals, **given, "self": None}
-    yield from (name for name in _CHANGE.findall(source) if name in outer and not inspect.ismodule(outer[name]))
+    yield from (
+        name for name in _CHANGE.findall(source) if name in outer and not inspect.ismodule(outer[name])
+    )
     for value in outer.values():
         if inspect.isfunction(value) and value.__module__ == function.__module__:
             yield from _filled_by(value, seen)

@@ -16,7 +16,9 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from .values import to_json
 
-STRAY_CALL = "a call ran in a thread that belongs to no case; use an executor or `contextvars.copy_context().run`"
+STRAY_CALL = (
+    "a call ran in a thread that belongs to no case; use an executor or `contextvars.copy_context().run`"
+)
 KIND_KEYS = ("langfuse.observation.type", "openinference.span.kind", "gen_ai.operation.name")
 POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
@@ -63,19 +65,21 @@ scope: ContextVar[CodeScope] = ContextVar("agent_eval_scope", default=SCRIPT)
 
 def carry_scope_into_pools() -> None:
     """Work that is handed to a pool of threads stays with the trial that handed it over."""
-    submit = ThreadPoolExecutor.submit
+    submit: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
     def submit_in_scope(pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return submit(pool, _in_scope(function), *arguments, **keywords)
 
-    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]
     for name in POOL_METHODS:
         setattr(ThreadPool, name, _with_scope(getattr(ThreadPool, name)))
 
 
 def _with_scope(method: Any) -> Any:
-    return functools.wraps(method)(lambda pool, func, *more, **named: method(pool, _in_scope(func), *more, **named))
+    return functools.wraps(method)(
+        lambda pool, func, *more, **named: method(pool, _in_scope(func), *more, **named)
+    )
 
 
 def _in_scope(function: Any) -> Any:
@@ -106,7 +110,9 @@ def _calls_model(span: ReadableSpan) -> bool:
 
 def _calls_tool(span: ReadableSpan) -> bool:
     kinds = [str((span.attributes or {}).get(key)).lower() for key in KIND_KEYS]
-    return any(kind.endswith("tool") for kind in kinds) or _has_attribute(span, r"^(gen_ai\.tool\.(name|call)|ai\.toolCall)")
+    return any(kind.endswith("tool") for kind in kinds) or _has_attribute(
+        span, r"^(gen_ai\.tool\.(name|call)|ai\.toolCall)"
+    )
 
 
 class SpanCollector(SpanProcessor):

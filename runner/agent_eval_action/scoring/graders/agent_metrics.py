@@ -14,7 +14,14 @@ import msgspec
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.runs import Case, Step, Trial, as_text
-from agent_eval_action.scoring.graders.matching import Grade, Unscorable, folded, match_output, problem_with, same
+from agent_eval_action.scoring.graders.matching import (
+    Grade,
+    Unscorable,
+    folded,
+    match_output,
+    problem_with,
+    same,
+)
 from agent_eval_action.scoring.steps.content import CUT, answer_of, parsed
 from agent_eval_action.scoring.steps.reading import span_id
 from agent_eval_action.scoring.steps.repeats import split_arguments

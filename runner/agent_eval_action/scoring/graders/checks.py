@@ -6,8 +6,19 @@ from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Check, Policy
 from agent_eval_action.model.runs import Case, Failure, Grades, Score, Trial
 from agent_eval_action.scoring.graders import matching
-from agent_eval_action.scoring.graders.agent_metrics import METRICS, ScoringContext, expectations_of, is_assumed
-from agent_eval_action.scoring.graders.matching import Grade, Unscorable, match, match_output, shares_own_fields
+from agent_eval_action.scoring.graders.agent_metrics import (
+    METRICS,
+    ScoringContext,
+    expectations_of,
+    is_assumed,
+)
+from agent_eval_action.scoring.graders.matching import (
+    Grade,
+    Unscorable,
+    match,
+    match_output,
+    shares_own_fields,
+)
 from agent_eval_action.scoring.steps.content import CUT, answer_of
 from agent_eval_action.scoring.steps.reading import span_id
 

@@ -121,7 +121,8 @@ def _completion(response: httpx.Response) -> Completion:
             usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
             content, refusal = message.get("content"), as_text(message.get("refusal") or None)
             if isinstance(content, list):
-                content, refusal = _parts(content, "text"), refusal or _parts(content, "refusal")
+                refusal = refusal or _parts(content, "refusal")
+                content = _parts(content, "text")
             ending = as_text(choice.get("finish_reason")).lower()
             return Completion(
                 as_text(content),

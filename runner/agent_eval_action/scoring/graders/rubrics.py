@@ -117,9 +117,9 @@ def read_verdict(reply: str, judge: Judge, material: str = "") -> Judgement:
 
 def _whole_object(text: str) -> dict[str, Any]:
     try:
-        found: dict[str, Any] = json.loads(text, strict=False, object_pairs_hook=_with_one_score)
+        read = json.loads(text, strict=False, object_pairs_hook=_with_one_score)
         # The round trip drops half of a surrogate pair, which no file could hold.
-        found = json.loads(json.dumps(found, ensure_ascii=False).encode("utf-8", "replace"))
+        found: dict[str, Any] = json.loads(json.dumps(read, ensure_ascii=False).encode("utf-8", "replace"))
     except (ValueError, RecursionError):
         raise MalformedReply("it is not one whole JSON object with nothing after it") from None
     if "score" not in found:
