@@ -127,7 +127,8 @@ def test_every_metric_has_an_example():
 
 def test_which_metrics_apply():
     assert values(None, saying("hi")) == {}
-    assert values({"keywords": [], "sequence": None}, saying("hi")).keys() == {
+    assert values({"keywords": []}, saying("hi")).keys() == {"not_empty"}
+    assert values({"keywords": [], "sequence": None}, calling("a")).keys() == {
         "not_empty",
         "no_redundant_calls",
         "no_tool_errors",
@@ -238,6 +239,7 @@ def by_definition(required, allowed, calls):
 def test_tool_metrics_follow_their_definitions(required, allowed, names, random):
     calls = [(name, dict(random.sample([("x", random.randint(0, 1)), ("y", 0)], 2))) for name in names]
     one = stepping(*(tool(*call, error=random.choice([None, "down"])) for call in calls))
+    one.output = {"tools": []}
     limits = {"must_not_call": allowed, "max_steps": 3, "max_tool_errors": 1}
     found = values({"must_call": required, "may_call": allowed, "sequence": required, **limits}, one)
     errors = sum(step.error is not None for step in one.steps)
@@ -287,24 +289,25 @@ def test_recorded_runs_agree_with_an_independent_calculation(reference):
                 for number, (name, arguments) in enumerate(calls)
             ]
             found = values(
-                {"must_call": required, "may_call": ["think"], "sequence": required}, traced(*spans)
+                {"must_call": required, "may_call": ["think"], "sequence": required},
+                traced(observation("agent"), *spans),
             )
             assert by_definition(required, ["think"], calls).items() <= found.items(), row["id"]
             compared += 1
     assert compared == 370
 
 
-ORDER = {"answer": "Shipped.", "intent": "tracking", "tools": []}
+REPLY = {"answer": "Shipped.", "intent": "tracking", "tools": []}
 CLOSED = {"properties": {"answer": {}, "intent": {}}, "additionalProperties": False}
 
 
 @pytest.mark.parametrize(
     ("output", "schema", "fits"),
     [
-        (ORDER, {"required": ["answer", "intent"]}, True),
-        (ORDER, {"required": ["answer", "urgency"]}, False),
-        (ORDER, {"$ref": "#/$defs/reply", "$defs": {"reply": CLOSED}}, True),
-        (ORDER, {"type": "string"}, True),
+        (REPLY, {"required": ["answer", "intent"]}, True),
+        (REPLY, {"required": ["answer", "urgency"]}, False),
+        (REPLY, {"$ref": "#/$defs/reply", "$defs": {"reply": CLOSED}}, True),
+        (REPLY, {"type": "string"}, True),
         ({"answer": {"id": 1}, "sources": []}, {"required": ["id"]}, True),
         ({"answer": '{"answer": 1}', "tools": []}, {"properties": {"answer": {"type": "number"}}}, True),
     ],
@@ -323,4 +326,4 @@ def test_a_schema_applies_to_the_object_whose_fields_it_names(output, schema, fi
 )
 def test_an_exact_check_compares_the_fields_beside_the_answer(expected, equal):
     rules = '[checks.same]\nkind = "exact"'
-    assert values(None, Trial(output=ORDER), rules, expected=expected) == {"same": equal}
+    assert values(None, Trial(output=REPLY), rules, expected=expected) == {"same": equal}

@@ -134,7 +134,7 @@ def _validator(schema_text: bytes, *, check_formats: bool) -> Any:
 
     schema = msgspec.json.decode(schema_text)
     try:
-        Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
+        Draft202012Validator.check_schema({key: schema[key] for key in schema.keys() & {"$schema"}})
         validator = validator_for(schema, default=Draft202012Validator)
         validator.check_schema(schema)
     except SchemaError as error:
