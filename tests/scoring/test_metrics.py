@@ -154,7 +154,7 @@ def test_unknown_arguments_are_neither_right_nor_wrong():
 def test_reasons_quote_neither_the_answer_nor_masked_expectations():
     expect = {"keywords": ["hunter2"], "answer_equals": "hunter2", "answer_schema": {"maxProperties": 0}}
     grades = grade(expect, saying({"swordfish": "swordfish"}), text_faithful=False)
-    assert len(grades.scores) == 6
+    assert len(grades.scores) == 4
     assert not re.search("hunter2|swordfish", str(grades))
 
 
@@ -327,3 +327,19 @@ def test_a_schema_applies_to_the_object_whose_fields_it_names(output, schema, fi
 def test_an_exact_check_compares_the_fields_beside_the_answer(expected, equal):
     rules = '[checks.same]\nkind = "exact"'
     assert values(None, Trial(output=REPLY), rules, expected=expected) == {"same": equal}
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "found"),
+    [
+        ("unknown", "no", False),
+        ("Unknown, so no.", "no", True),
+        ("4.5 or 14 or 1,4", "4", False),
+        ("It is $4.", "4", True),
+        ("首都是Paris市", "Paris", True),
+        ("首都是北京市", "北京", True),
+    ],
+)
+def test_whole_words(answer, expected, found):
+    rules = '[checks.has]\nkind = "contains"\nwhole_words = true'
+    assert values(None, saying(answer), rules, expected=expected) == {"has": found}

@@ -11,6 +11,21 @@ from tests.scripting import everything_written, only, script, trials
 from tests.support import write
 
 
+def test_a_reply_keeps_only_the_names_of_its_tools_where_step_text_is_withheld():
+    write("agent-eval.toml", "step_text = false")
+    script("""
+        def task(*, item, **more):
+            text = os.path.join("PRIV", "ATE")
+            return {"answer": "ok", "tools": ["a", {"name": "b", "arguments": {"q": text}, "result": text, "error": text}]}
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(1), task=task)
+    """)
+    (trial,) = trials(run(out=Path("out")))
+    assert (trial.output, trial.output_faithful) == ({"answer": "ok", "tools": ["a", {"name": "b"}]}, False)
+    assert "PRIV" not in everything_written("out")
+
+
 def test_a_span_mask_covers_everything_too(python):
     if subprocess.run(
         [python, "-c", "from langfuse.types import OtelSpanPatch"], capture_output=True

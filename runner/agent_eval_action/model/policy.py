@@ -115,6 +115,7 @@ class Check(PolicyTable):
         Any, about("The text, pattern or schema. `exact` and `contains` fall back on the expected output.")
     ] = None
     ignore_case: Annotated[bool, about("Take upper and lower case as equal.")] = False
+    whole_words: Annotated[bool, about("`contains` does not match inside a longer word or number.")] = False
     steps: Annotated[StepTarget | None, STEPS] = None
 
 
@@ -216,7 +217,7 @@ class Policy(PolicyTable):
 # An agent with no script has no evaluators, so without these its expected outputs would go unused.
 DEFAULT_AGENT_CHECKS = {
     "exact_match": Check("exact", ignore_case=True),
-    "contains_expected": Check("contains", ignore_case=True),
+    "contains_expected": Check("contains", ignore_case=True, whole_words=True),
 }
 
 

@@ -83,15 +83,16 @@ def _declared(name: str, declared: Check, case: Case, context: ScoringContext) -
     wanted = answer_of(case.expected) if declared.value is None else declared.value
     if wanted is None:
         return
+    options = {"ignore_case": declared.ignore_case, "whole_words": declared.whole_words}
     if declared.steps is None:
         output = context.trial.output
         if declared.value is None and declared.kind == "exact" and shares_own_fields(output, case.expected):
             wanted = case.expected
-        passed, reason = match_output(declared.kind, output, wanted, ignore_case=declared.ignore_case)
+        passed, reason = match_output(declared.kind, output, wanted, **options)
         yield _score(name, (passed, f"the answer {reason}"))
         return
     for step in matching.targeted(context.steps, declared.steps):
-        passed, reason = match(declared.kind, step.output, wanted, ignore_case=declared.ignore_case)
+        passed, reason = match(declared.kind, step.output, wanted, **options)
         if not passed and CUT in (step.output or ""):
             raise Unscorable(f"The output of `{step.name}` is too long to be stored whole.")
         yield _score(name, (passed, f"the output of `{step.name}` {reason}"), span_id(step))

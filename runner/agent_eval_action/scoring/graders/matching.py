@@ -21,6 +21,9 @@ from agent_eval_action.text import without_middle
 
 MESSAGE_CHARACTERS = 200
 REPORTING_FIELDS = {"answer", "tools", "steps", "usage", "model", "cost_usd"}
+# Letters and digits of scripts that put spaces between words. Chinese or Thai may match anywhere.
+_SPACED = r"[^\W_\u0e00-\U0010ffff]"
+NOT_INSIDE = rf"(?!(?<={_SPACED}){_SPACED}|(?<=\d)[.,]\d|(?<=\d[.,])\d)"
 Grade = tuple[bool | float, str]  # a score and its reason
 
 
@@ -32,7 +35,9 @@ class InvalidSchema(Exception):
     """The message completes a sentence that starts with the schema's name."""
 
 
-def match_output(kind: str, output: Any, wanted: Any, *, ignore_case: bool = False) -> Grade:
+def match_output(
+    kind: str, output: Any, wanted: Any, *, ignore_case: bool = False, whole_words: bool = False
+) -> Grade:
     """Checks the output's `answer` field, unless what is wanted describes the object around it."""
     subject = answer_of(output)
     if subject is not output and isinstance(wanted, dict):
@@ -42,7 +47,7 @@ def match_output(kind: str, output: Any, wanted: Any, *, ignore_case: bool = Fal
             subject = {key: one for key, one in output.items() if key in named or key not in REPORTING_FIELDS}
         elif kind == "exact" and "answer" in wanted and not (isinstance(inner, dict) and "answer" in inner):
             subject = {key: one for key, one in output.items() if key in wanted}
-    return match(kind, subject, wanted, ignore_case=ignore_case)
+    return match(kind, subject, wanted, ignore_case=ignore_case, whole_words=whole_words)
 
 
 def shares_own_fields(output: Any, expected: Any) -> bool:
@@ -69,7 +74,9 @@ def _field_names(schema: Any) -> set[str]:
     return {name for one in listed for name in one if isinstance(name, str)} | _field_names(nested)
 
 
-def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) -> Grade:
+def match(
+    kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False, whole_words: bool = False
+) -> Grade:
     if problem := problem_with(kind, wanted):
         raise Unscorable(f"The expected value {problem}.")
     if kind == "json_schema":
@@ -80,7 +87,7 @@ def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) ->
     text = _plain(subject, ignore_case)
     if kind == "contains":
         parts = wanted if isinstance(wanted, list) else [wanted]
-        found = all(_plain(part, ignore_case) in text for part in parts)
+        found = all(_holds(text, _plain(part, ignore_case), whole_words) for part in parts)
         return found, "contains the expected text" if found else "lacks the expected text"
     expected = _plain(wanted, ignore_case)
     # Two texts are compared as text, so that "1.0" is not "1.00". Otherwise key order and spelling are free.
@@ -88,6 +95,12 @@ def match(kind: str, subject: Any, wanted: Any, *, ignore_case: bool = False) ->
     values = (parsed(text), parsed(expected)) if ignore_case else (parsed(subject), parsed(wanted))
     equal = text == expected or (not both_text and same(*values))
     return equal, "equals the expected value" if equal else "differs from the expected value"
+
+
+def _holds(text: str, part: str, whole_words: bool) -> bool:
+    if not whole_words:
+        return part in text
+    return re.search(f"{NOT_INSIDE}{re.escape(part)}{NOT_INSIDE}", text) is not None
 
 
 def problem_with(kind: str, wanted: Any) -> str | None:
