@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.conformance.harnesses import Harness
+from tests.conformance.harnesses import Harness, run
 from tests.conformance.test_privacy import PRIVATE, PYTHON_EVERYWHERE, assert_hidden_yet_measured
 from tests.scripting import everything_written, only, script, trials
 from tests.support import write
@@ -21,7 +21,7 @@ def test_a_reply_keeps_only_the_names_of_its_tools_where_step_text_is_withheld()
         def experiment(context):
             context.run_experiment(name="x", data=items(1), task=task)
     """)
-    (trial,) = trials(run(out=Path("out")))
+    (trial,) = run("eval.py", expect=0).trials
     assert (trial.output, trial.output_faithful) == ({"answer": "ok", "tools": ["a", {"name": "b"}]}, False)
     assert "PRIV" not in everything_written("out")
 
