@@ -92,6 +92,20 @@ def test_a_tool_called_after_its_case_ended_takes_the_score_away(harness):
         assert forbidden(ran) == [1, None]
 
 
+def test_a_score_made_in_a_pool_after_its_case_ended_joins_its_trial():
+    script("""
+        from concurrent.futures import ThreadPoolExecutor
+        def experiment(context):
+            pool, ended = ThreadPoolExecutor(1), threading.Event()
+            def task(*, item, **more):
+                trace_id = get_client().get_current_trace_id()
+                pool.submit(lambda: ended.wait() and get_client().create_score(name="late", value=1, trace_id=trace_id))
+            context.run_experiment(name="x", data=items(1), task=task)
+            ended.set(), pool.shutdown()
+    """)
+    assert run("eval.py", expect=0).trials[0].numbers() == {"late": 1}
+
+
 def test_executors_and_pools_keep_their_case():
     script(f"""if True:{PYTHON_TOOL}
 from concurrent.futures import ThreadPoolExecutor

@@ -64,6 +64,7 @@ _DOUBTFUL_NAME = re.compile(
     rb"|[?&]key|amz-signature)$"
 )
 _NAME_CHARACTERS = 20
+_LONG_VALUE = 200
 _PLACEHOLDER = re.compile(
     rb"\[secret\]|\$\{|\{\w*\}|\{\{|<[\w -]+>|https?:|[*x.]+$|(?:none|null|true|false)$"
 )
@@ -125,14 +126,15 @@ def _named_fields(lowered: bytes) -> Iterator[tuple[bytes, int]]:
     for pattern in _FIELDS:
         for found in pattern.finditer(lowered):
             name = lowered[max(0, found.end() - _NAME_CHARACTERS) : found.end()]
+            # An escape such as `\n` hides where a word starts.
             if _SURE_NAME.search(name) or _DOUBTFUL_NAME.search(name) or b"\\" in name:
                 yield name, found.end()
 
 
 def _field_values(lowered: bytes) -> Iterator[Place]:
-    read = range(0)
+    taken = range(0)  # a name inside a long value is passed over, which keeps the search linear
     for name, end in _named_fields(lowered):
-        if end in read or not (found := _VALUE.match(lowered, end)):
+        if end in taken or not (found := _VALUE.match(lowered, end)):
             continue
         group = "quoted" if found["quoted"] else "bare"
         value = found[group]
@@ -141,9 +143,8 @@ def _field_values(lowered: bytes) -> Iterator[Place]:
         is_literal = group == "quoted" or is_setting or (re.search(rb"\d", value) and len(value) >= 6)
         if is_literal and _is_secret(name, value):
             yield found.span(group)
-            read = range(*found.span(group))
-        elif group == "bare":
-            read = range(*found.span(group)) if len(value) > 200 else read  # keeps the search linear
+        if len(value) > _LONG_VALUE:
+            taken = range(*found.span(group))
 
 
 def _is_secret(name: bytes, value: bytes) -> bool:

@@ -167,7 +167,7 @@ def _finish(session: Session, client: Langfuse, result: Any, plan: Any) -> None:
 
 def _create_score(session: Session, sdk: Any, client: Langfuse, **arguments: Any) -> None:
     current, trace_id = scope.get(), arguments.get("trace_id")
-    recording = current.recording
+    recording = None if current.recording and current.recording.reported else current.recording
     if current.role != "sdk":
         recording = recording or session.collector.by_trace(trace_id)
         try:

@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import BaseModel
 
 _CHANGE = re.compile(
-    r"(?<![\w.])(\w+)(?:(?:\.\w+|\[[^\n]*?\])*(?:\.(?:add|append|extend|insert|setdefault|update)\(| *[-+|]=)"
-    r"|(?:\.\w+|\[[^\n]*?\])+ *=(?!=))"
+    r"(?<![\w.])(\w+)(?:(?:\.\w+|\[[^\n\]]*\]+)*(?:\.(?:add|append|extend|insert|setdefault|update)\(| *[-+|]=)"
+    r"|(?:\.\w+|\[[^\n\]]*\]+)+ *=(?!=))"
 )
 
 
