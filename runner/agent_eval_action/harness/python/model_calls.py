@@ -1,11 +1,9 @@
 """Gives each trial the model calls that it makes, as raw requests and replies. The parent reads them."""
 
 import base64
-import functools
 import re
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -129,24 +127,3 @@ class CallWatcher:
         for recording in running:
             recording.steps_missing = STRAY_CALL
         return None
-
-
-def follow_thread_pools() -> None:
-    """Work that a trial hands to a thread pool stays that trial's. No other context is carried over."""
-    submit: Any = ThreadPoolExecutor.submit
-
-    @functools.wraps(submit)
-    def submit_in_scope(pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        current = scope.get()
-
-        def in_scope(*arguments: Any, **keywords: Any) -> Any:
-            token = scope.set(current)
-            try:
-                return function(*arguments, **keywords)
-            finally:
-                scope.reset(token)
-
-        is_threaded = current.recording and type(pool).__name__ != "InterpreterPoolExecutor"
-        return submit(pool, in_scope if is_threaded else function, *arguments, **keywords)
-
-    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]

@@ -15,7 +15,7 @@ from . import clients, hooks, sdk_adapter
 from .channel import Channel
 from .http_hooks import watch_clients
 from .importing import import_file, relocate
-from .model_calls import CallWatcher, follow_thread_pools
+from .model_calls import CallWatcher
 from .session import Session
 from .values import SetupError, failure_record
 
@@ -39,7 +39,6 @@ def main(channel: Channel, job: dict[str, Any]) -> None:
     channel.last_flush = sdk_adapter.flush
     hooks.install(session)
     watch_clients(CallWatcher(session))
-    follow_thread_pools()
     failure = None
     try:
         _call(session)

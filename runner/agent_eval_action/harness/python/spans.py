@@ -69,7 +69,8 @@ def carry_scope_into_pools() -> None:
 
     @functools.wraps(submit)
     def submit_in_scope(pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return submit(pool, _in_scope(function), *arguments, **keywords)
+        is_threaded = type(pool).__name__ != "InterpreterPoolExecutor"
+        return submit(pool, _in_scope(function) if is_threaded else function, *arguments, **keywords)
 
     ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]
     for name in POOL_METHODS:
