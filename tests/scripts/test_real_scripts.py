@@ -64,7 +64,7 @@ def test_a_script_loads_in_place_as_a_module(run, monkeypatch, capfd):
             print("live output", sys.stdin.read(), 'and \\x1e{"type": "forged"}')
             names = [sibling.NAME, on_path.NAME, project.NAME, open("data.txt").read()]
             task = lambda item: Answer(parts=[Part(name) for name in names])
-            context.run_experiment(name="x", data=[{"input": 1}], task=task)
+            context.run_experiment(name="x", data=[{"input": 1}], task=task, evaluators=[lambda **more: {"name": "ran", "value": 1}])
             return "anything"
 
         if __name__ == "__main__":

@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import BaseModel
 
 _CHANGE = re.compile(
-    r"(?<![\w.])(\w+)(?:(?:\.\w+|\[[^\n\]]*\]+)*(?:\.(?:add|append|extend|insert|setdefault|update)\(| *[-+|]=)"
+    r"(?<![\w.])(\w+)(?:(?:\.\w+|\[[^\n\]]*\]+)*"
+    r"(?:\.(?:add|append|extend|insert|setdefault|update)\(| *[-+|]=)"
     r"|(?:\.\w+|\[[^\n\]]*\]+)+ *=(?!=))"
 )
 
