@@ -16,7 +16,6 @@ from agent_eval_action.running.plans import OtherRun, Planner
 from agent_eval_action.running.recorder import JobState, Recorder
 from agent_eval_action.running.reuse.replier import Replier
 from agent_eval_action.running.reuse.storable import reply_texts
-from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of
 from agent_eval_action.scoring.graders.agent_metrics import METRICS, PASS_WITH_NO_CALLS
 from agent_eval_action.scoring.graders.checks import named_metrics
 from agent_eval_action.scoring.steps.exchanges import read_exchanges, texts_of

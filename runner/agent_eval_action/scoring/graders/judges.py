@@ -130,7 +130,9 @@ class _Judge:
             failed.set_result(Grades(failures=[self._failure(error)]))
             return [failed]
         assumed = rubrics.reads_steps(self._name, self._declared) and not shows_steps(trial)
-        return [self._workers.submit(self._grade, stored, step, material, assumed) for step, material in materials]
+        return [
+            self._workers.submit(self._grade, stored, step, material, assumed) for step, material in materials
+        ]
 
     def close(self) -> None:
         self._workers.shutdown()
