@@ -17,7 +17,7 @@ from msgspec.structs import replace as struct_replace
 
 from agent_eval_action.baselines.comparable import pool
 from agent_eval_action.comparison.compare import compare
-from agent_eval_action.comparison.evidence import calls_made
+from agent_eval_action.comparison.rules.evidence import calls_made
 from agent_eval_action.comparison.verdict import Gate, Verdict
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy

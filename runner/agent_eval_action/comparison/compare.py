@@ -7,14 +7,6 @@ from typing import Literal
 from msgspec.structs import replace
 
 from agent_eval_action.comparison.draws import counted_sides
-from agent_eval_action.comparison.evidence import (
-    Confirmation,
-    calls_made,
-    is_clear,
-    leans_worse,
-    may_hide,
-    next_round,
-)
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair, numbers_of
@@ -33,6 +25,14 @@ from agent_eval_action.comparison.rules.doubts import (
     check_means,
     check_slow_loss,
     check_suspects,
+)
+from agent_eval_action.comparison.rules.evidence import (
+    Confirmation,
+    calls_made,
+    is_clear,
+    leans_worse,
+    may_hide,
+    next_round,
 )
 from agent_eval_action.comparison.rules.limits import check_limits
 from agent_eval_action.comparison.rules.regressions import check_changes, gates_on_baseline

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from agent_eval_action.baselines.sources import git_ref
-from agent_eval_action.comparison.evidence import calls_made
+from agent_eval_action.comparison.rules.evidence import calls_made
 from agent_eval_action.comparison.verdict import Verdict
 from agent_eval_action.jobs.setup import Options, Outcome
 from agent_eval_action.model.run_file import BASELINE_FILE, write_run

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from agent_eval_action.comparison.evidence import DOUBTFUL, calls_to_settle, leans_worse, may_hide
 from agent_eval_action.comparison.metrics import measure
 from agent_eval_action.comparison.pairing import Pair, exceeds, loss
+from agent_eval_action.comparison.rules.evidence import DOUBTFUL, calls_to_settle, leans_worse, may_hide
 from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding
