@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.explanation.explain import explain
 from agent_eval_action.comparison.pairing import Pair
-from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.runs import Dataset, Step
 from agent_eval_action.model.summary import Explanation, Metric
 from agent_eval_action.reports.sentences import cause_sentences, difference_sentences

@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import chain
 from math import fsum
 
+from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.draws import same_draws
-from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Trial, digest

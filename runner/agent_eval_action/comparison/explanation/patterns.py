@@ -7,8 +7,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
+from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.explanation.diff import ABSENT, calls_in, changed_arguments
-from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.runs import Case, Step, Trial, as_text
 
 # Where two changes start at the same call, the earlier kind is the likelier cause of the later.

@@ -12,10 +12,10 @@ from math import isfinite, nan, sqrt
 from statistics import median
 from typing import Literal, NamedTuple
 
+from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.draws import reruns_of
 from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, mean, numbers_of
 from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
-from agent_eval_action.comparison.statistics import chance
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.runs import Case, Side, Trial
