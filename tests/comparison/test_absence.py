@@ -111,3 +111,4 @@ def test_losses_within_the_tolerance_do_not_add_up_unseen():
     assert chain([0.9, 0.86, 0.82, 0.82], rule, accept=2) == ["passed"] * 4
     assert chain([0.9, 0.86, 0.9, 0.86], rule) == ["passed"] * 4
     assert chain([0.5, 0.9, 0.86, 0.82], rule) == ["passed"] * 3 + ["not settled"]
+    assert chain([0.9, 0.86, 0.87, 0.83], rule) == ["passed"] * 3 + ["not settled"]

@@ -146,9 +146,7 @@ class Verdict:
         # After a change to the graders, the old scores measure something else.
         if not self.baseline.run or any(finding.rule in REGRADED for finding in own.findings):
             return None
-        # A real gain is kept too: the metric starts again from this run, when this run is a baseline.
-        names = [name for name, metric in gated.items() if metric.verdict != "better"]
-        return accepted_scores(own.pair, self.baseline.run, names)
+        return accepted_scores(own.pair, self.baseline.run, gated)
 
     def cut_short(self, reason: str) -> "Verdict":
         """An error, because evidence that was still to come might have blocked."""

@@ -1,11 +1,11 @@
 """What the re-runs showed, and what still points to harm where nothing is proved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from agent_eval_action.comparison.metrics import measure
-from agent_eval_action.comparison.pairing import Pair, exceeds, loss
+from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean
 from agent_eval_action.comparison.rules.evidence import DOUBTFUL, calls_to_settle, leans_worse, may_hide
 from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
 from agent_eval_action.model.baseline import Baseline
@@ -130,8 +130,10 @@ def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
                 )
 
 
-def accepted_scores(pair: Pair, baseline: Run, names: Sequence[str]) -> AcceptedScores | None:
+def accepted_scores(pair: Pair, baseline: Run, metrics: dict[str, Metric]) -> AcceptedScores | None:
     """What the candidate carries forward: its baseline's accepted scores, or else the baseline's own."""
+    # After a real gain, a metric starts again from the candidate, once that is a baseline.
+    names = [name for name, metric in metrics.items() if not _is_new_best(name, metric, pair)]
     if pair.baseline is None or not names:
         return None
     earlier = pair.baseline.accepted or AcceptedScores(
@@ -149,3 +151,14 @@ def accepted_scores(pair: Pair, baseline: Run, names: Sequence[str]) -> Accepted
         ]
         trials[key] = [*kept, *filter(None, newer)]
     return replace(earlier, trials=trials)
+
+
+def _is_new_best(name: str, metric: Metric, pair: Pair) -> bool:
+    """Winning back a part of a slow loss is no gain."""
+    if metric.verdict != "better" or not metric.better:
+        return False
+    accepted = pair.baseline.accepted.trials if pair.baseline and pair.baseline.accepted else {}
+    marks = {key: mean([row[name] for row in rows if name in row]) for key, rows in accepted.items()}
+    now = pair.after.by_case(name)
+    change = sum(now[key] - mark for key, mark in marks.items() if mark is not None and key in now)
+    return loss(change, metric.better) <= 0
