@@ -8,6 +8,7 @@ from agent_eval_action.running.node_sdk import COMPANIONS, LANGFUSE_PACKAGES
 from tests.conformance.harnesses import node_script, run
 from tests.conformance.sdks import node_modules
 from tests.fakes.model import FakeModel, calls_then
+from tests.fakes.providers import FakeProviders
 
 pytestmark = pytest.mark.slow
 
@@ -61,3 +62,29 @@ def test_steps_tokens_and_cost(version):
         assert first.usage == {"input": 600, "cache_read": 400, "output": 100}
         assert trial.tokens == 2200
         assert trial.cost_usd == pytest.approx(2 * (600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6)
+
+
+def test_with_no_telemetry_the_calls_give_the_same():
+    Path("node_modules").symlink_to(node_modules("ai-7", SDK | VERSIONS["7"][0]))
+    node_script(
+        """
+        const lookup_order = tool({ inputSchema: z.object({ order_id: z.string() }), execute: async () => "shipped" });
+        const openai = createOpenAI({ baseURL: process.env.OPENAI_BASE_URL });
+        async function task({ input }) {
+          const model = (input < 2 ? openai.chat : openai.responses)("gpt-4o-mini");
+          const options = { model, tools: { lookup_order }, prompt: "Where is A1?", stopWhen: stepCountIs(5) };
+          return (await (input % 2 ? streamText : generateText)(options)).text;
+        }
+        await context.runExperiment({ name: "ai", data: items(4), task });
+        """,
+        IMPORTS,
+        "gate.mts",
+    )
+    with FakeProviders() as server:
+        trials = run("gate.mts", expect=0, env=server.variables).trials
+    assert len(trials) == 4
+    for trial in trials:
+        _, lookup, answer = trial.steps
+        assert (lookup.name, lookup.input, lookup.output) == ("lookup_order", '{"order_id":"A1"}', "shipped")
+        assert trial.output == answer.output == "It has shipped."
+        assert (trial.tokens, trial.cost_usd) == (2200, pytest.approx(0.00036))

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.fakes.model import FakeModel
 from tests.scripting import CALL_USD, only, script, trials
 from tests.support import write
 
@@ -132,3 +133,40 @@ def test_a_slow_evaluator_uses_up_no_tasks_limit_or_budget(run):
     assert trials(held_up)[1].latency_s is None and only(held_up).metrics["latency_budget"].value == 1
     write("agent-eval.toml", "case_timeout_s = 1")
     assert run(environment={"TASKS_S": "[0.1] * 55", "EVALUATOR_S": "0.1"}).summary.status == "passed"
+
+
+def test_odd_clients_get_their_replies_untouched(run, monkeypatch):
+    script("""
+        import httpx, requests
+        url = os.environ["MODEL_URL"] + "/v1/chat/completions"
+        body = {"model": "gpt-4o-mini", "messages": []}
+
+        def unreadable_request():
+            return httpx.post(url, content=iter([b'{"model": "gpt-4o-mini", ', b'"messages": []}'])).json()
+
+        def read_by_a_hook():
+            with httpx.Client(event_hooks={"response": [httpx.Response.read]}).stream("POST", url, json=body) as reply:
+                return reply.json()
+
+        def timed_stream():
+            with httpx.stream("POST", url, json=body) as reply:
+                reply.read()
+            return reply.elapsed and reply.json()
+
+        def refused():
+            try:
+                httpx.post("http://user:in-the-address@127.0.0.1:0/v1/chat/completions", json=body)
+            except httpx.ConnectError:
+                return timed_stream()
+
+        ways = [unreadable_request, read_by_a_hook, timed_stream, refused, lambda: requests.post(url, json=body).json()]
+
+        def experiment(context):
+            task = lambda *, item, **more: ways[item["input"]]()["choices"][0]["message"]["content"]
+            context.run_experiment(name="odd", data=items(5), task=task)
+    """)
+    with FakeModel() as server:
+        monkeypatch.setenv("MODEL_URL", server.url)
+        recorded = trials(run())
+    assert [(t.output, t.tokens) for t in recorded] == [("ok", None), *[("ok", 1100)] * 4]
+    assert [step.error for step in recorded[3].steps] == ["ConnectError", None]

@@ -186,6 +186,8 @@ def _counts_only(message: Json) -> ModelReply:
     match message:
         case {"usage": dict(usage)}:
             return ModelReply(message.get("model"), usage=usage)
+        case {"amazon-bedrock-invocationMetrics": {"inputTokenCount": count, "outputTokenCount": output}}:
+            return ModelReply(usage={"input": count, "output": output})
         case {"embedding": _, "inputTextTokenCount": count}:
             return ModelReply(usage={"input": count})
         case {"prompt_token_count": int(count), "generation_token_count": output, "generation": text}:

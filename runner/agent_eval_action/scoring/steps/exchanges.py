@@ -53,8 +53,11 @@ def read_exchanges(calls: list[ModelCall]) -> list[Exchange]:
         request = parsed(call.request)
         if not isinstance(request, dict):
             continue
+        exchange = _exchange(call, request)
+        if not (exchange.model or exchange.usage):
+            continue  # another service's API that happens to have such a path
+        exchanges.append(exchange)
         waiting[call.judge] = _answer(waiting[call.judge], request)
-        exchanges.append(exchange := _exchange(call, request))
         waiting[call.judge] += [tool for tool in exchange.tools if not tool.answered]
         formats.append(_forced_tool(request))
     for exchange, forced in zip(exchanges, formats, strict=True):
