@@ -1,7 +1,8 @@
 """What watching adds to a model call, in milliseconds. Run `./dev run python -m benchmarks.watching`.
 
 A task posts the same 8 kB request to a loopback server in turn at a model's path and at another path, which
-is not watched. The figure is the difference between the medians.
+is not watched. The figure is the difference between the lowest deciles, which other work on the
+machine disturbs least.
 """
 
 import json
@@ -70,7 +71,8 @@ def measure(stream):
             env = {"MODEL_URL": server.url, "BODY": body}
             trials = harness.run(expect=0, out=f"{harness.style}-{stream}", env=env).trials
         assert sum(trial.tokens for trial in trials) == 1100 * CALLS
-        watched, other = map(statistics.median, zip(*(p for t in trials for p in t.output), strict=True))
+        times = zip(*(pair for trial in trials for pair in trial.output), strict=True)
+        watched, other = (statistics.quantiles(side, n=10)[0] for side in times)
         print(f"{harness.path}, stream={stream}: {watched - other:.2f} on top of {other:.2f}")
 
     calls = [ModelCall(PATH, body, 0, 1, 200, reply[1].decode() if stream else json.dumps(reply[1]))] * 10

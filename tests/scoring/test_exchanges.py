@@ -199,6 +199,13 @@ def test_a_tool_that_was_seen_twice_or_resumed_is_one_call_and_one_run_twice_is_
     assert names(paying(pay("a", (2, 3), output="ok"), pay("b", (4, 5), output="ok"))) == ["pay"] * 2
 
 
+def test_text_that_spans_leave_out_is_kept_only_where_the_models_prompt_is():
+    bare = observation("pay", "tool", during=(2, 3))
+    hidden = paying(bare, generation("first"), generation("second", during=(8, 9)))
+    assert [(step.input, step.output) for step in hidden.steps] == [(None, None)] * 3
+    assert (paying(bare).steps[1].input, paying(bare).steps[1].output) == ('{"amount":5}', "pay ran")
+
+
 def test_a_tools_span_may_have_another_name_but_another_span_hides_no_call():
     assert names(paying(pay("a", (2, 3), name="transfer"))) == ["transfer"]
     assert names(paying(observation("log", "tool", during=(2, 3), input={"line": 1}))) == ["pay", "log"]

@@ -163,8 +163,8 @@ def _absorb(span: Step, call: Step) -> None:
         span.model = call.model or span.model
     if call.provider != UNLISTED or not span.provider:
         span.provider = call.provider
-    span.input, span.output = span.input or call.input, span.output or call.output
-    call.parent = span.parent
+    # The span's text stands, even where it has none: the script may have switched its capture off.
+    call.parent, call.input = span.parent, span.input
 
 
 def _leave_usage_to(span: Step, calls: list[Step]) -> None:
@@ -189,7 +189,8 @@ def _join_tools(recorded: list[Step], asked: list[tuple[Step, Step, bool]]) -> l
     added = []
     for tool, call, answered in asked:
         if span := matched.get(tool.id):
-            _complete(span, tool, free)
+            _merge_repeats(span, free)
+            _complete(span, tool, with_text=call.input is not None)
         elif answered or not recorded:  # where tools have spans, one with no span and no result never ran
             tool.parent = call.parent
             added.append(tool)
@@ -204,7 +205,8 @@ def _is_renamed(span: Step, tool: Step) -> bool:
     return bool(asked) and (asked <= given or tool.arguments_digest in given)
 
 
-def _complete(span: Step, tool: Step, free: dict[str, Step]) -> None:
+def _merge_repeats(span: Step, free: dict[str, Step]) -> None:
+    """The model asked once. A tool that really ran twice, one run after the other, stays two calls."""
     for other in list(free.values()):
         if (other.name, other.input) != (span.name, span.input):
             continue
@@ -213,8 +215,14 @@ def _complete(span: Step, tool: Step, free: dict[str, Step]) -> None:
         if seen_twice or resumed:
             span.output, span.error = span.output or other.output, span.error or other.error
             demote(free.pop(other.id))
+
+
+def _complete(span: Step, tool: Step, *, with_text: bool) -> None:
     if span.name.startswith(HANDOFF):
         span.name = tool.name
+    if not with_text:
+        span.error = span.error or (tool.error and "error")
+        return
     if span.input is None:
         span.input, span.arguments_digest = tool.input, tool.arguments_digest
     span.output, span.error = span.output or tool.output, span.error or tool.error
