@@ -223,6 +223,15 @@ def test_an_output_still_reports_its_tools_and_what_the_wire_lacks():
     assert seen(chat(usage=None), output=output).tokens == 7
 
 
+def test_adks_own_attributes_give_arguments_and_results():
+    texts = {
+        "gcp.vertex.agent.tool_call_args": '{"id": 1}',
+        "gcp.vertex.agent.tool_response": '{"result": 2}',
+    }
+    (step,) = traced(Span("1", "x", 0, 1, attributes={"gen_ai.tool.name": "find", **texts})).steps
+    assert (step.input, step.output) == ('{"id":1}', '{"result": 2}')
+
+
 def test_adk_without_content_has_unknown_arguments():
     hidden = dict.fromkeys(("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"), "{}")
     spans = [

@@ -26,14 +26,19 @@ CLOCK_SLACK_S = 0.002  # Node starts its spans on whole milliseconds
 HANDOFF = "handoff"  # starts the name that instrumentors give to a handoff's span
 
 
-def join(steps: list[Step], exchanges: list[Exchange], start_ns: int, *, with_tools: bool) -> list[Step]:
-    """The steps from spans, corrected and completed by the exchanges, in order of start."""
+def join(
+    steps: list[Step], exchanges: list[Exchange], start_ns: int, own_text: set[str], *, with_tools: bool
+) -> list[Step]:
+    """The steps from spans, corrected and completed by the exchanges, in order of start.
+
+    Model calls whose ids are in `own_text` get no text from the wire, even where they have none.
+    """
     if not exchanges:
         return steps
     by_id: dict[str | None, Step] = {step.id: step for step in steps}
     calls = [_model_step(number, one, start_ns, by_id) for number, one in enumerate(exchanges, start=1)]
     asked = [pair for call, one in zip(calls, exchanges, strict=True) for pair in _tool_steps(call, one)]
-    added = _join_model_calls(steps, [call for call in calls if not call.error], by_id)
+    added = _join_model_calls(steps, [call for call in calls if not call.error], by_id, own_text)
     added += [call for call in calls if call.error]
     if with_tools:
         added += _join_tools([step for step in steps if step.kind == "tool"], asked)
@@ -72,7 +77,9 @@ def _tool_steps(call: Step, exchange: Exchange) -> Iterator[tuple[Step, Step, bo
         yield step, call, tool.answered
 
 
-def _join_model_calls(steps: list[Step], calls: list[Step], by_id: dict[str | None, Step]) -> list[Step]:
+def _join_model_calls(
+    steps: list[Step], calls: list[Step], by_id: dict[str | None, Step], own_text: set[str]
+) -> list[Step]:
     """Returns the calls that need a step of their own."""
     above = {call.id: list(islice(_above(call, by_id), MAX_DEPTH)) for call in calls}
     recorded = [step for step in steps if step.kind in MODEL_CALLS]
@@ -93,6 +100,8 @@ def _join_model_calls(steps: list[Step], calls: list[Step], by_id: dict[str | No
     counted = {call.id: call for call in calls}  # the step that holds each call's usage
     for span in recorded:
         if len(own := held.get(span.id, [])) == 1:
+            if span.id not in own_text:
+                span.input, span.output = span.input or own[0].input, span.output or own[0].output
             _absorb(span, own[0])
             counted[own[0].id] = span
         elif own:
@@ -163,7 +172,6 @@ def _absorb(span: Step, call: Step) -> None:
         span.model = call.model or span.model
     if call.provider != UNLISTED or not span.provider:
         span.provider = call.provider
-    # The span's text stands, even where it has none: the script may have switched its capture off.
     call.parent, call.input = span.parent, span.input
 
 

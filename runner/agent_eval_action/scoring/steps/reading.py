@@ -255,15 +255,20 @@ def read_steps(
 ) -> tuple[list[Step], list[Step]]:
     """The agent's steps in order of start, and the model calls that evaluators made."""
     agent = _from_spans([span for span in spans if not span.judge], start_ns)
+    # Where one of these has no text, the script chose that, as with `capture_input=False`.
+    own_text = {span.id for span in spans if span.scope == "langfuse-sdk"}
     reports = isinstance(output, dict) and not any(step.kind in ("model", "tool") for step in agent)
     tools = _reported_tools(output) if reports else []
-    agent = join(agent, [one for one in exchanges if not one.judge], start_ns, with_tools=not tools) + tools
+    agent = (
+        join(agent, [one for one in exchanges if not one.judge], start_ns, own_text, with_tools=not tools)
+        + tools
+    )
     if reports and not any(step.usage for step in agent if step.kind != "embedding"):
         usage = _reported_usage(output)
         # It stands for the calls whose replies gave no count.
         agent = [step for step in agent if not usage or step.kind != "model"] + usage
     judge = _from_spans([span for span in spans if span.judge], start_ns)
-    judge = join(judge, [one for one in exchanges if one.judge], start_ns, with_tools=False)
+    judge = join(judge, [one for one in exchanges if one.judge], start_ns, own_text, with_tools=False)
     judge = [step for step in judge if step.kind in MODEL_CALLS or step.usage or step.reported_cost_usd]
     _forget_absent_parents(judge)
     return agent, judge
