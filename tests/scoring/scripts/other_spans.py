@@ -9,6 +9,7 @@ from langchain_openai import ChatOpenAI
 from openinference.instrumentation.smolagents import SmolagentsInstrumentor
 from opentelemetry.instrumentation.langchain import LangchainInstrumentor
 
+METADATA = {"expect": {"must_call": ["lookup_order"]}}
 QUESTION = "Where is order A1?"
 
 
@@ -40,14 +41,14 @@ async def openllmetry():
 
 async def smolagents_tool():
     SmolagentsInstrumentor().instrument()
-    smolagents.tool(lookup_order)(order_id="A1", sanitize_inputs_outputs=True)
+    return smolagents.tool(lookup_order)(order_id="A1", sanitize_inputs_outputs=True)
 
 
 WAYS = {"adk": adk, "strands": strands_agent, "openllmetry": openllmetry, "smolagents": smolagents_tool}
 
 
 def experiment(context):
-    data = [{"id": way, "input": way} for way in WAYS]
+    data = [{"id": way, "input": way, "metadata": METADATA} for way in WAYS]
     context.run_experiment(
         name="spans", data=data, task=lambda *, item, **_: WAYS[item["input"]](), max_concurrency=1
     )

@@ -22,6 +22,7 @@ litellm.telemetry = False
 
 GPT, CLAUDE, GEMINI = "gpt-4o-mini", "claude-haiku-4-5", "gemini-2.5-flash"
 ON_BEDROCK = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+METADATA = {"expect": {"must_call": ["lookup_order"]}}
 QUESTION = "Where is order A1?"
 ASKED = [{"role": "user", "content": QUESTION}]
 
@@ -207,6 +208,8 @@ async def embed(**_):
 
 def experiment(context):
     data = [
-        {"id": way + " streamed" * stream, "input": [way, stream]} for way in WAYS for stream in (False, True)
+        {"id": way + " streamed" * stream, "input": [way, stream], "metadata": METADATA}
+        for way in WAYS
+        for stream in (False, True)
     ]
     context.run_experiment(name="untraced", data=data, task=task, evaluators=[embed])
