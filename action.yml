@@ -53,6 +53,8 @@ inputs:
     description: The policy file. Blank means `agent-eval.toml`, if there is one.
   trials:
     description: How many times to run each case.
+  reuse:
+    description: Reuse the baseline's model replies where a request is unchanged. Blank means the policy's `reuse`.
   max_concurrency:
     description: How many cases run at once.
   timeout_minutes:
@@ -150,6 +152,7 @@ runs:
         AGENT_EVAL_INPUT_BASELINE: ${{ inputs.baseline }}
         AGENT_EVAL_INPUT_CONFIG: ${{ inputs.config }}
         AGENT_EVAL_INPUT_TRIALS: ${{ inputs.trials }}
+        AGENT_EVAL_INPUT_REUSE: ${{ inputs.reuse }}
         AGENT_EVAL_INPUT_MAX_CONCURRENCY: ${{ inputs.max_concurrency }}
         AGENT_EVAL_INPUT_TIMEOUT_MINUTES: ${{ inputs.timeout_minutes }}
         AGENT_EVAL_INPUT_NOTEBOOK: ${{ inputs.notebook }}

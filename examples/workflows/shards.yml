@@ -9,6 +9,10 @@ permissions:
 jobs:
   shard:
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      actions: read # to find the baseline's model replies
+      pull-requests: read # to find the runs of merged pull requests
     strategy:
       fail-fast: false
       matrix:

@@ -119,3 +119,42 @@ def test_a_reply_with_private_text_is_not_stored(harness, server, guard):
     assert [["call_" in reply.body for reply in trial.replies] for trial in ran.trials] == [[True, True]] * 4
     assert PRIVATE not in everything_written("out")
     assert "hold a secret or masked text" in read_summary("out")["notes"][0]
+
+
+def test_in_langfuse_a_reused_call_is_marked_and_costs_nothing(harness, server, langfuse):
+    harness.script(
+        """
+        async def task(*, item, **more):
+            for name in ("same", "changed"):
+                fields = {"model": "gpt-4o-mini", "usage_details": {"input": 1000, "output": 100}}
+                with get_client().start_as_current_observation(name=name, as_type="generation", **fields):
+                    await ask([{"role": "user", "content": os.environ.get(name, name)}], 0)
+        context.run_experiment(name="x", data=items(1), task=task)
+        """,
+        """
+        async function task() {
+          for (const name of ["same", "changed"]) {
+            const fields = { model: "gpt-4o-mini", usageDetails: { input: 1000, output: 100 } };
+            const span = startObservation(name, fields, { asType: "generation" });
+            await ask([{ role: "user", content: process.env[name] ?? name }], 0);
+            span.end();
+          }
+        }
+        await context.runExperiment({ name: "x", data: items(1), task });
+        """,
+        PYTHON_AGENT,
+        NODE_AGENT,
+    )
+    harness.run(expect=0, out="first")
+    (trial,) = harness.run("--baseline", "first", expect=0, env={"changed": "anew"}).trials
+    assert trial.cost_usd == pytest.approx(2 * CALL_USD)
+    assert [(step.name, step.reused) for step in trial.steps if step.usage] == [
+        ("same", True),
+        ("changed", False),
+    ]
+    sent = [span["attributes"] for span in langfuse.spans if span["name"] in ("same", "changed")]
+    marks = [
+        (one.get("langfuse.observation.cost_details"), one.get("langfuse.observation.metadata.reused"))
+        for one in sent
+    ]
+    assert marks == [(None, None), (None, None), ('{"total":0}', "true"), (None, None)]

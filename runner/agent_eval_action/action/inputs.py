@@ -4,6 +4,8 @@ import math
 import os
 import re
 import time
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -12,11 +14,12 @@ from agent_eval_action.action.python_sdk import ensure_python_sdk, job_python
 from agent_eval_action.errors import UserError
 from agent_eval_action.github.context import Context, annotate, variable
 from agent_eval_action.github.keys import chosen_key, default_key
-from agent_eval_action.github.target import fetch_base, find_target
-from agent_eval_action.jobs.setup import Options, parse_shard
+from agent_eval_action.github.target import Target, fetch_base, find_target
+from agent_eval_action.jobs.setup import Options, parse_shard, policy_for
 from agent_eval_action.langfuse.address import BASE_URL_NAMES, base_url
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import RUN_FILE
+from agent_eval_action.model.runs import Run
 from agent_eval_action.running.discovery import discover
 from agent_eval_action.running.node_sdk import install_sdk
 
@@ -66,10 +69,14 @@ class Inputs:
             matrix = msgspec.json.decode(self.text("matrix") or "null", type=dict[str, object] | None) or {}
         except msgspec.DecodeError:
             raise self._invalid("matrix", "a JSON object, as `toJSON(matrix)` gives") from None
+        return default_key(variable("GITHUB_JOB"), matrix, self.subject())
+
+    def subject(self) -> list[str]:
+        """What is evaluated, which is a part of the default key."""
         paths = [
             Path(self.text("working_directory"), path).as_posix() for path in self.lines("experiment_path")
         ]
-        return default_key(variable("GITHUB_JOB"), matrix, [*paths, self.text("dataset_name")])
+        return [*paths, self.text("dataset_name")]
 
     def shard(self) -> tuple[int, int] | None:
         if not (value := self.text("shard")):
@@ -115,6 +122,7 @@ def build_options(inputs: Inputs, context: Context, key: str, folder: Path) -> O
         dataset_version=inputs.text("dataset_version") or None,
         trials=inputs.count("trials"),
         max_concurrency=inputs.count("max_concurrency"),
+        reuse=inputs.flag("reuse", False) if inputs.text("reuse") else None,
         python=job_python(inputs.text("python")),
         notebook=inputs.notebook(),
         shard=inputs.shard(),
@@ -129,19 +137,30 @@ def build_options(inputs: Inputs, context: Context, key: str, folder: Path) -> O
         raise UserError("Give `shard` to the jobs that run cases, and `merge_shards` to one job after them.")
     if options.shard:
         options.baseline, options.notebook = ["none"], False
+        if policy_for(options).reuse:  # it gives no verdict, but needs the replies
+            _add_sources(options, inputs, context, find_target(context), _whole_key(inputs, context, key))
     else:
         _add_base(options, inputs, context, key)
     return options
 
 
+def _whole_key(inputs: Inputs, context: Context, key: str) -> Callable[[], str]:
+    """Gives the key of the job that merges this shard: that of a job with the same scripts and no matrix."""
+
+    def fits(other: str) -> bool:
+        return other == default_key(other.rpartition("-")[0], {}, inputs.subject())
+
+    @cache
+    def find() -> str:
+        from agent_eval_action.baselines.previous_run import find_key
+
+        return key if inputs.text("comment_key") else find_key(context, fits) or key
+
+    return find
+
+
 def _add_base(options: Options, inputs: Inputs, context: Context, key: str) -> None:
     target = find_target(context)
-
-    # PyGithub is slow to import, so these two load it when they are called and the script starts sooner.
-    def from_artifacts() -> Baseline:
-        from agent_eval_action.baselines.artifact_search import find_baseline
-
-        return find_baseline(context, key, target)
 
     def accepted() -> bool:
         from agent_eval_action.github.pull_request import is_accepted
@@ -151,6 +170,28 @@ def _add_base(options: Options, inputs: Inputs, context: Context, key: str) -> N
     options.accepted = accepted
     if target.is_base:
         options.base_commit = target.commit
+    _add_sources(options, inputs, context, target, lambda: key)
+
+
+def _add_sources(
+    options: Options, inputs: Inputs, context: Context, target: Target, key: Callable[[], str]
+) -> None:
+    # PyGithub is slow to import, so it loads when these are called and the script starts sooner.
+    def from_artifacts() -> Baseline:
+        from agent_eval_action.baselines.artifact_search import find_baseline
+
+        try:
+            return find_baseline(context, key(), target)
+        except UserError as error:
+            return Baseline("unavailable", str(error))
+
+    def previous_run() -> Run | None:
+        from agent_eval_action.baselines.previous_run import find_previous_run
+
+        return find_previous_run(context, key())
+
+    options.previous_run = previous_run
+    if target.is_base:
         fetch_base(context, target.commit)
     match inputs.text("baseline").lower():
         case "rerun" if target.is_base:

@@ -22,21 +22,23 @@ TRIGGER_VARIABLES = ("GITHUB_EVENT_NAME", "CI_PIPELINE_SOURCE", "BUILDKITE_SOURC
 
 def prepare_reuse(options: Options, runner: Runner, source: Source, *, merging: bool) -> Source:
     """Call this before the agent runs. Returns the baseline's source, which then does no work twice."""
-    candidate, policy = runner.candidate, runner.state.policy
+    candidate, policy, sources = runner.candidate, runner.state.policy, ReplySources()
     # A run with --no-reuse is live, and may still be the baseline of runs that reuse.
     if policy.reuse or load_policy(options.config).reuse:
-        runner.state.replies = sources = ReplySources()
-    if policy.reuse and (why := _why_all_live(candidate)):
-        runner.notes.append(WHY_LIVE[why])
-    elif policy.reuse and not merging:
+        runner.state.replies = sources
+    if not policy.reuse or merging:
+        return source
+    baseline, why_live = None, next(iter(candidate.scripts.values())).why_live
+    if reason := _why_all_live(candidate):
+        why_live[reason] = WHY_LIVE[reason]
+    else:
         baseline = source(candidate)
         previous = _previous_run(options, candidate) if baseline.state != "off" else None
         sources.runs = [*baseline.runs, *filter(None, [previous])]
-        runner.notes += _notes(baseline, policy, candidate)
-        return lambda run: Baseline() if run.shard else baseline if _is_final(baseline) else source(run)
-    elif policy.reuse:
-        return _after_shards(source, runner)
-    return (lambda _: Baseline()) if candidate.shard else source
+        why_live |= _what_is_lacking(baseline, policy, candidate)
+    if candidate.shard:
+        return lambda _: Baseline()
+    return (lambda _: baseline) if baseline and _is_final(baseline) else source
 
 
 def note_live_calls(runner: Runner) -> None:
@@ -45,15 +47,6 @@ def note_live_calls(runner: Runner) -> None:
     runner.notes += {kind: text for script in scripts for kind, text in script.why_live.items()}.values()
     if runner.state.replies and runner.state.policy.reuse and not _why_all_live(runner.candidate):
         runner.state.replies.runs.insert(0, runner.candidate)
-
-
-def _after_shards(source: Source, runner: Runner) -> Source:
-    def find(candidate: Run) -> Baseline:
-        baseline = source(candidate)
-        runner.notes += _notes(baseline, runner.state.policy, candidate)
-        return baseline
-
-    return find
 
 
 def _is_final(baseline: Baseline) -> bool:
@@ -78,13 +71,13 @@ def _previous_run(options: Options, candidate: Run) -> Run | None:
     return None
 
 
-def _notes(baseline: Baseline, policy: Policy, candidate: Run) -> list[str]:
+def _what_is_lacking(baseline: Baseline, policy: Policy, candidate: Run) -> dict[str, str]:
     agent = policy.agent if AGENT in candidate.scripts else None
     if agent and not agent.function:
-        return [WHY_LIVE["remote"].format("url" if agent.url else "command")]
+        return {"remote": WHY_LIVE["remote"].format("url" if agent.url else "command")}
     if candidate.shard and baseline.state in ("none", "unavailable"):
-        return [f"{WHY_LIVE['no_baseline']} {baseline.source}"]
+        return {"no_baseline": WHY_LIVE["no_baseline"].format(baseline.source)}
     cases = (case for run in baseline.runs for one in run.experiments.values() for case in one.cases.values())
     made_with_reuse = any(trial.draw for case in cases for trial in case.trials)
     has_replies = made_with_reuse and any(run.step_text for run in baseline.runs)
-    return [WHY_LIVE["no_replies"]] if baseline.runs and not has_replies else []
+    return {"no_replies": WHY_LIVE["no_replies"]} if baseline.runs and not has_replies else {}

@@ -48,6 +48,17 @@ export function ownerOfCall(parentId) {
   for (const trial of running) trial.stepsMissing = STRAY_CALL;
 }
 
+/** So that a reused call costs nothing in Langfuse. Our own record keeps what it would have cost. */
+function markIfReused(span) {
+  const trial = owners.get(span.spanContext().spanId)?.trial;
+  if (!trial?.reuse || !hasUsage(span)) return;
+  const during = trial.calls.filter(({ start_ns }) => start_ns >= nanoseconds(span.startTime));
+  const calls = during.length ? during : trial.calls.slice(-1); // a script may record a call after making it
+  if (!calls.length || !calls.every(({ reused }) => reused)) return;
+  span.attributes["langfuse.observation.cost_details"] = '{"total":0}';
+  span.attributes["langfuse.observation.metadata.reused"] = "true";
+}
+
 const collector = {
   onStart(span) {
     const owner = ownerBelow(span.parentSpanContext?.spanId);
@@ -66,6 +77,7 @@ const collector = {
     endedAttributes.set(span, { ...span.attributes });
     if (late.get(span)?.traceId && callsTool(span))
       send({ type: "late_tool", trace_id: late.get(span).traceId });
+    markIfReused(span);
   },
   async forceFlush() {},
   async shutdown() {},

@@ -10,6 +10,7 @@ from typing import Any
 
 from .channel import Channel
 from .model_calls import WatchedCall
+from .reused_spans import note_call
 
 # An answer may wait for another trial's probe, which this trial may be holding up. It then goes live.
 PATIENCE_S = 60
@@ -23,7 +24,7 @@ def stored_reply(channel: Channel, call: WatchedCall, send: Callable[[], tuple[i
     asked = _ask(channel, "asking", call, may_wait=not _in_event_loop())
     if not wait([asked], PATIENCE_S).done:
         _give_up(channel, call, asked)
-        return None
+        return _taken(call, {})
     if (answer := asked.result())["probe"]:
         probe = dataclasses.replace(call, chunks=[])
         try:
@@ -48,7 +49,7 @@ async def stored_reply_async(
         _give_up(channel, call, asked)
         if isinstance(error, asyncio.CancelledError):
             raise
-        return None
+        return _taken(call, {})
     if answer["probe"]:
         probe = dataclasses.replace(call, chunks=[])
         try:
@@ -77,6 +78,7 @@ def _give_up(channel: Channel, call: WatchedCall, asked: Future[Any]) -> None:
 
 
 def _taken(call: WatchedCall, answer: dict[str, Any]) -> Reply | None:
+    note_call(call.recording.trace_id, call.start_ns, bool(answer.get("reply_id")))
     if not answer.get("reply_id"):
         return None
     body = base64.b64decode(answer["body"]) if answer["binary"] else answer["body"].encode()

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from . import sdk_adapter
+from .reused_spans import marked
 
 ATTEMPTS = 4
 RETRY_WINDOW_S = 8  # no new attempt after this long, not counting waits that the server asked for
@@ -104,7 +105,7 @@ class DeliveryExporter(SpanExporter):
             self._headers |= {"x-langfuse-ingestion-version": "4", "Content-Encoding": "gzip"}
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        body = encode(spans)
+        body = encode([*map(marked, spans)])
         if len(body) > MAX_BODY_BYTES and len(spans) > 1:
             self.export(spans[: len(spans) // 2])
             return self.export(spans[len(spans) // 2 :])

@@ -26,7 +26,7 @@ WHY_LIVE = {
         "The baseline holds no model replies, so none of its own was reused. Only a run made with "
         "`reuse = true` and with its step text holds them."
     ),
-    "no_baseline": "No baseline was found to reuse model replies from.",
+    "no_baseline": "A shard found no baseline to reuse model replies from: {}",
     "expired": f"Stored model replies that are more than {MAX_AGE_DAYS} days old were not reused.",
     "files": "Stored model replies were not reused, because a file in `live_when_changed` differs.",
     "no_files": "{} in `live_when_changed` matches no file. Check the path.",

@@ -99,7 +99,6 @@ class Replier:
         trial.draw = digest(sorted(agents)) if is_known else uuid4().hex[:16]
         trial.reused_calls = sum(bool(call.reused) for call in event.calls)
         trial.live_calls = len(counted) - trial.reused_calls + unseen
-        trial.scores, trial.failures = self._secrets.scrub((trial.scores, trial.failures))
         keeps = self._run.step_text and not self._assignment.rerun
         if keeps:
             trial.replies = self._to_store(event, ids, keys, opened)

@@ -1,0 +1,226 @@
+"""Where replies come from, when they are too old or unfit to use, and what the summary then says."""
+
+import json
+import re
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from agent_eval_action.jobs.merge import merge
+from agent_eval_action.jobs.setup import Options
+from agent_eval_action.model.run_file import read_run
+from tests.fakes.model import FakeModel
+from tests.scripting import commit, only, run, script, trials
+from tests.support import write
+
+AGENT = """
+import httpx, json, pathlib
+SETTINGS = json.loads(pathlib.Path(__file__).with_name("settings.json").read_text())
+http = httpx.Client(base_url=os.environ["OPENAI_BASE_URL"])
+
+def ask(text):
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], **SETTINGS.get("fields", {})}
+    while (response := http.post("chat/completions", json=body)).status_code == 429:
+        pass
+    return response.json()["choices"][0]["message"]["content"]
+
+def task(*, item, **more):
+    number = item["input"]
+    text = f"{SETTINGS.get('prompt', 'Be brief')} case {number}" + "!" * (number in SETTINGS.get("touch", []))
+    return [ask(text), ask(text)]
+
+def right(*, input, **more):
+    return Evaluation(name="right", value=input not in SETTINGS.get("break", []))
+
+def experiment(context):
+    context.run_experiment(name="x", data=items(4), task=task, evaluators=[right], max_concurrency=4)
+"""
+pytestmark = pytest.mark.slow
+
+
+class Model(FakeModel):
+    """No two of its answers are alike."""
+
+    release = ""
+    busy = 0
+
+    def __init__(self):
+        numbers = iter(range(10**6))
+        super().__init__(lambda body: json.dumps({"reason": f"answer {next(numbers)}", "score": True}))
+
+    def answer(self, request):
+        if self.busy > 0:
+            self.busy -= 1
+            return 429, {"error": "Busy."}
+        status, body, *_ = super().answer(request)
+        return status, body | {"model": body["model"] + self.release}
+
+
+def change(policy="", **settings):
+    write("settings.json", json.dumps(settings))
+    write("agent-eval.toml", f"reuse = true\n{policy}")
+
+
+@pytest.fixture
+def model(monkeypatch):
+    script(AGENT)
+    change()
+    with Model() as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
+        yield model
+
+
+@pytest.fixture
+def paid(model):
+    """Runs, checks `spent` against the server's count, and gives that count with the outcome."""
+
+    def paid(*baseline, **options):
+        model.requests.clear()
+        outcome = run(baseline=[*map(str, baseline)], **options)
+        assert outcome.summary.spent.model_calls == len(model.requests)
+        return len(model.requests), outcome
+
+    return paid
+
+
+def draws(outcome):
+    return [trial.draw for trial in trials(outcome)]
+
+
+def note(outcome):
+    (text,) = outcome.summary.notes
+    return text
+
+
+def test_each_trial_and_each_occurrence_keeps_its_own_reply_through_a_chain(model, paid):
+    model.busy = 1  # a retry is no part of a draw
+    first = run(trials=2)
+    calls, second = paid(first.folder, trials=2)
+    _, third = paid(second.folder, trials=2, max_spend_usd=0.001)
+    assert (calls, third.summary.status) == (1, "passed")
+    assert [one.output for one in trials(third)] == [one.output for one in trials(first)]
+    assert draws(third) == draws(first) and len(set(draws(first))) == 8
+    assert [list(one.replies) for one in trials(third)] == [list(one.replies) for one in trials(first)]
+
+    calls, live = paid(first.folder, trials=2, reuse=False)
+    assert calls == 16 and not set(draws(live)) & set(draws(first))
+    assert paid(live.folder, trials=2)[0] == 1
+
+
+def test_the_latest_local_run_supplies_what_the_local_baseline_lacks(paid):
+    assert paid()[0] == 8
+    change(touch=[1])
+    assert paid()[0] == 1 + 2
+    change(touch=[1, 2])
+    assert paid()[0] == 1 + 2
+
+
+def test_a_git_baseline_runs_first_and_a_flip_by_code_is_repeated_for_free(paid):
+    rule = '[metrics.right]\nbetter = "higher"'
+    change(rule)
+    commit()
+    change(rule, **{"break": [2]})
+    calls, outcome = paid("git:HEAD")
+    assert (calls, only(outcome).status) == (8 + 1, "regressed")
+    case = outcome.run.experiments["x"].cases["c2"]
+    assert case.base_reruns and case.candidate_reruns
+    assert {trial.draw for trial in case.all_trials} == {case.trials[0].draw}
+
+
+def test_a_touched_case_is_confirmed_on_fresh_replies(paid):
+    rule = '[metrics.right]\nbetter = "higher"'
+    change(rule)
+    commit()
+    first = run()
+    change(rule, touch=[2], **{"break": [2]})
+    case = paid(first.folder)[1].run.experiments["x"].cases["c2"]
+    assert case.base_reruns and case.candidate_reruns
+    assert {(trial.reused_calls, trial.live_calls) for trial in case.all_trials} == {(0, 2)}
+    assert len({trial.draw for trial in case.all_trials}) == len(case.all_trials)
+
+
+def test_shards_reuse_the_baseline_and_the_merge_keeps_their_replies(paid):
+    first = run()
+    shards = [paid(first.folder, shard=(number, 2)) for number in (1, 2)]
+    assert [(calls, one.summary.baseline.state) for calls, one in shards] == [(1, "off")] * 2
+    merged = merge(
+        Options([str(one.folder) for _, one in shards], baseline=[str(first.folder)], notebook=False)
+    )
+    assert draws(merged) == draws(first)
+    assert paid(merged.folder)[0] == 1
+
+
+def test_a_new_runner_does_not_pay_the_judges_again(paid, tmp_path):
+    change('[judges.good]\nmodel = "gpt-4o-mini"\nrubric = "Is it good?"')
+    assert paid("none", out=tmp_path / "first")[0] == 8 + 4
+    for earlier, later in (("first", "second"), ("second", "third")):
+        shutil.rmtree(".agent-eval")
+        calls, outcome = paid(earlier, out=tmp_path / later)
+        assert (calls, outcome.summary.spent.reused_calls) == (1, 12)
+
+
+def test_an_old_reply_or_another_model_or_a_schedule_makes_the_run_live(model, paid, monkeypatch):
+    first = run()
+    old = (datetime.now(UTC) - timedelta(days=15)).isoformat()
+    text = (first.folder / "run.jsonl").read_text()
+    write("old.jsonl", re.sub(r'"created_at":"[^"]+","body"', f'"created_at":"{old}","body"', text))
+    calls, outcome = paid("old.jsonl")
+    assert calls == 8 and "more than 14 days old" in note(outcome)
+
+    model.release = "-2024-07-18"
+    calls, outcome = paid(first.folder)
+    assert calls == 9 and "`gpt-4o-mini-2024-07-18` now answers" in note(outcome)
+
+    model.release = ""
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "schedule")
+    calls, outcome = paid(first.folder)
+    assert calls == 8 and "scheduled run" in note(outcome)
+
+
+def test_a_named_file_makes_the_run_live(paid):
+    change('live_when_changed = ["gateway"]')
+    write("gateway/routes.yaml", "a")
+    first = run()
+    assert paid(first.folder)[0] == 1
+    write("gateway/routes.yaml", "b")
+    calls, outcome = paid(first.folder)
+    assert calls == 8 and "`live_when_changed` differs" in note(outcome)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        (
+            {"prompt": "It is 10:41:07."},
+            {"prompt": "It is 10:52:30."},
+            "a time or a random id: `10:41:07.` became",
+        ),
+        ({}, {"prompt": "Be kind"}, "requests changed: `brief` became `kind`"),
+        ({}, {"fields": {"seed": 7}}, "they differ in `seed`"),
+        ({"fields": {"conversation": "c"}}, {"fields": {"conversation": "c"}}, "name a conversation"),
+        ({"policy": "step_text = false"}, {"policy": "step_text = false"}, "step text is withheld"),
+        ({"policy": "step_text = false"}, {}, "baseline holds no model replies"),
+    ],
+)
+def test_a_live_run_says_why_once(paid, before, after, said):
+    change(**before)
+    first = run()
+    change(**after)
+    calls, outcome = paid(first.folder)
+    assert calls == 8 and said in note(outcome)
+    assert {(one.reused_calls, one.live_calls) for one in trials(outcome)} == {(0, 2)}
+    assert len({*draws(first), *draws(outcome)}) == 8
+    if after.get("policy"):
+        assert '"replies"' not in (outcome.folder / "run.jsonl").read_text()
+
+
+def test_with_reuse_off_nothing_is_stored_and_that_run_is_still_a_baseline(paid):
+    Path("agent-eval.toml").unlink()
+    first = run()
+    assert not any(one.draw or one.replies for one in trials(first))
+    calls, outcome = paid(first.folder, reuse=True)
+    assert calls == 8 and "baseline holds no model replies" in note(outcome)
+    stored = read_run(outcome.folder).experiments["x"].cases["c0"].trials[0].replies
+    assert len(stored) == 2 and not isinstance(stored, list)  # they stay in the file
