@@ -64,7 +64,7 @@ def test_steps_tokens_and_cost(version):
         assert trial.cost_usd == pytest.approx(2 * (600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6)
 
 
-def test_with_no_telemetry_the_calls_give_the_same():
+def test_with_no_telemetry_the_calls_give_the_same_and_a_second_run_reuses_them():
     Path("node_modules").symlink_to(node_modules("ai-7", SDK | VERSIONS["7"][0]))
     node_script(
         """
@@ -81,9 +81,13 @@ def test_with_no_telemetry_the_calls_give_the_same():
         "gate.mts",
     )
     with FakeProviders() as server:
-        trials = run("gate.mts", expect=0, env=server.variables).trials
+        trials = run("gate.mts", "--reuse", expect=0, out="first", env=server.variables).trials
+        server.requests.clear()
+        again = run("gate.mts", "--reuse", "--baseline", "first", expect=0, env=server.variables).trials
     assert len(trials) == 4
-    for trial in trials:
+    assert len(server.requests) == 2  # a probe of each endpoint
+    assert [(trial.reused_calls, trial.draw) for trial in again] == [(2, trial.draw) for trial in trials]
+    for trial in trials + again:
         _, lookup, answer = trial.steps
         assert (lookup.name, lookup.input, lookup.output) == ("lookup_order", '{"order_id":"A1"}', "shipped")
         assert trial.output == answer.output == "It has shipped."

@@ -123,7 +123,7 @@ def test_a_git_baseline_runs_first_and_a_flip_by_code_is_repeated_for_free(paid)
     commit()
     change(rule, **{"break": [2]})
     calls, outcome = paid("git:HEAD")
-    assert (calls, only(outcome).status) == (8 + 1, "regressed")
+    assert (calls, only(outcome).status) == (8 + 1, "regression")
     case = outcome.run.experiments["x"].cases["c2"]
     assert case.base_reruns and case.candidate_reruns
     assert {trial.draw for trial in case.all_trials} == {case.trials[0].draw}
@@ -224,3 +224,12 @@ def test_with_reuse_off_nothing_is_stored_and_that_run_is_still_a_baseline(paid)
     assert calls == 8 and "baseline holds no model replies" in note(outcome)
     stored = read_run(outcome.folder).experiments["x"].cases["c0"].trials[0].replies
     assert len(stored) == 2 and not isinstance(stored, list)  # they stay in the file
+
+
+def test_the_requests_library_gets_stored_replies_too(paid):
+    post = "requests.post(os.environ['OPENAI_BASE_URL'] + '/chat/completions', json=body)"
+    script("import requests\n" + AGENT.replace('http.post("chat/completions", json=body)', post))
+    first = run()
+    calls, second = paid(first.folder)
+    assert calls == 1
+    assert [one.output for one in trials(second)] == [one.output for one in trials(first)]

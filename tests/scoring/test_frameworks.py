@@ -63,12 +63,19 @@ def calls_of(trial):
 LOOKUP = ("lookup_order", '{"order_id":"A1"}', True)
 
 
-def test_each_client_gives_tokens_cost_and_tool_calls_with_no_tracing(python):
+def test_each_client_gives_tokens_cost_and_tool_calls_with_no_tracing_and_reuses_them(python):
     with FakeProviders() as server:
-        trials = trials_of("untraced.py", python, server)
-    assert len(trials) == 32
-    assert len(server.requests) == 3 * len(trials)
-    for name, trial in trials.items():
+        trials = trials_of("untraced.py", python, server, "first", "--baseline", "none", "--reuse")
+        assert len(trials) == 32
+        assert len(server.requests) == 3 * len(trials)
+        server.requests.clear()
+        again = trials_of("untraced.py", python, server, "second", "--baseline", "first", "--reuse")
+    assert {name: (one.reused_calls, one.live_calls, one.draw) for name, one in again.items()} == {
+        name: (3, 0, one.draw) for name, one in trials.items()
+    }
+    # A probe for each of seven endpoints, and another where a sync call could not wait for one.
+    assert 7 <= len(server.requests) == read_summary("second")["spent"]["model_calls"] <= 12
+    for name, trial in [*trials.items(), *again.items()]:
         cost = COSTS.get(name.split()[0], COSTS["openai"])
         assert (calls_of(trial), trial.tokens) == (["model", LOOKUP, "model"], 2200), name
         assert (trial.cost_usd, trial.judge_cost_usd) == pytest.approx((cost, 1000 * 0.02 / 1e6)), name

@@ -150,7 +150,8 @@ class Runner:
             gated = {name.removesuffix(" (run)") for name in policy.for_experiment(one.name).metrics}
             if any(score.name in gated for score in one.run_scores):
                 return None
-        return {(case.id, case.digest) for one in experiments for case in one.cases.values()}
+        cases = {(case.id, case.digest) for one in experiments for case in one.cases.values()}
+        return cases if experiments else None  # with reuse, the base runs first
 
 
 def code_digest(launcher: Launcher, scripts: list[str], checkout: Git | None) -> str:
