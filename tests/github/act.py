@@ -42,7 +42,7 @@ class Finished:
         return json.loads(self.file("summary.json"))
 
 
-def act(project, job, workflow, *, secrets=None, python=None, cold=False):
+def act(project, job, workflow, *, secrets=None, python=None, cold=False, attempt=1):
     """Unless `cold`, jobs share the action's environment, which spares each compiling it again."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run this through test_act.py."
     prepared = Path(os.environ["ACT_PREPARED"])
@@ -58,14 +58,22 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
         if not cold:
             definition["steps"].insert(0, {"run": f'ln -s {prepared}/agent-eval "$RUNNER_TEMP"'})
         # The job's Python has the SDK already.
-        definition["steps"] = [step for step in definition["steps"] if "pip " not in step.get("run", "")]
+        skipped = "pip install -r requirements.txt"
+        definition["steps"] = [step for step in definition["steps"] if step.get("run") != skipped]
     text = yaml.safe_dump(workflow)
-    used = set(re.findall(r"uses: (actions/([\w-]+)@\S+)", text + (ROOT / "action.yml").read_text("utf-8")))
-    actions = {ref: STAND_INS / name for ref, name in used if name != "checkout"} | {
-        ACTION: prepared / "action"
-    }
+    used = set(
+        re.findall(
+            r"uses: ((?:actions|astral-sh)/([\w/-]+)@\S+)", text + (ROOT / "action.yml").read_text("utf-8")
+        )
+    )
+    actions = {ACTION: prepared / "action"}
+    for ref, name in used:
+        repository, _, within = name.partition("/")
+        if repository != "checkout":
+            actions[ref.replace(f"/{within}@", "@")] = STAND_INS / repository
 
     variables = {**project.github.env, **job.env, "SHA_REF": job.sha, "UV_OFFLINE": "1"}
+    variables["GITHUB_RUN_ATTEMPT"] = attempt
     variables |= {name: os.environ[name] for name in ("UV_CACHE_DIR", "npm_config_cache")}
     variables |= {"LANGFUSE_BASE_URL": "http://127.0.0.1:9", "npm_config_offline": "true"}
     command = [
@@ -82,7 +90,7 @@ def act(project, job, workflow, *, secrets=None, python=None, cold=False):
         *(f"--env={name}={value}" for name, value in variables.items()),
         *(f"--local-repository={ref}={folder}" for ref, folder in actions.items()),
     ]
-    programs = [python or prepared / "python", prepared / "python", sys.base_prefix]
+    programs = [python or prepared / "python", prepared / "python", prepared / "poetry", sys.base_prefix]
     programs.append(Path(shutil.which("node")).parent.parent)
     environment = {
         "PATH": ":".join([*(f"{folder}/bin" for folder in programs), "/usr/bin", "/bin"]),

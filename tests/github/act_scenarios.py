@@ -2,12 +2,17 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import zipfile
+from contextlib import chdir
+from pathlib import Path
 
 import pytest
+import yaml
 
+from agent_eval_action.starter.project import initialise
 from tests.fakes.github import zipped
 from tests.fakes.langfuse import FakeLangfuse
 from tests.github.act import ACTION, act, example
@@ -215,3 +220,73 @@ def test_a_cancelled_step_reports_and_is_resumed(project, github, tmp_path):
     assert len((tmp_path / "calls").read_text()) == 21
     [comment] = github.bodies(1)
     assert "20 of 20" in comment
+
+
+def test_the_time_limit_reports_and_the_resume_example_pays_once(project, github, tmp_path):
+    hanging = AGENT["evals/support.py"].replace(
+        '    if f"crash-{case}"',
+        f"    with open({str(tmp_path / 'calls')!r}, 'a') as calls:\n"
+        "        eleventh = calls.write('.') and calls.tell() == 11\n"
+        "    __import__('time').sleep(300 * eleventh)\n"
+        '    if f"crash-{case}"',
+    )
+    job = project.pull_job(project.open_pull(AGENT | {"evals/support.py": hanging}))
+    workflow = example("resume.yml")
+    steps = workflow["jobs"]["eval"]["steps"]
+    inputs = next(step for step in steps if step.get("id") == "eval")["with"]
+    shown = "settled=${{ steps.eval.outputs.settled }} incomplete=${{ steps.eval.outputs.incomplete }}"
+    steps.append({"if": "always()", "run": f"echo {shown} >> {tmp_path}/outputs"})
+
+    inputs.update(notebook=False, timeout_minutes=0.4)
+    stopped = act(project, job, workflow)
+    assert not stopped.passed and stopped.file("run.jsonl").count(b'"type":"trial"') == 10
+    assert "reached `timeout_minutes`" in github.bodies(1)[0]
+
+    inputs.update(timeout_minutes=5)
+    assert act(project, job, workflow, attempt=2).passed
+    assert len((tmp_path / "calls").read_text()) == 21 and "20 of 20" in github.bodies(1)[0]
+    outputs = (tmp_path / "outputs").read_text().splitlines()
+    assert outputs == ["settled=false incomplete=true", "settled=true incomplete=false"]
+
+
+def run_what_init_writes(project, tmp_path, lock=None):
+    """On a flat project, whose script needs both the project's package and its one dependency."""
+    info = "tiny-1.dist-info"
+    wheel = tmp_path / "tiny-1-py3-none-any.whl"
+    files = {
+        "tiny.py": "",
+        f"{info}/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    record = "".join(f"{name},,\n" for name in [*files, f"{info}/RECORD"])
+    wheel.write_bytes(zipped(files | {f"{info}/RECORD": record}))
+    pyproject = f"[project]\nname = 'shop'\nversion = '1'\nrequires-python = '>=3.11'\ndependencies = ['tiny @ {wheel.as_uri()}']"
+    project.commit({"pyproject.toml": pyproject, "shop/__init__.py": "import tiny"})
+    if lock:
+        program = Path(os.environ["ACT_PREPARED"], lock)
+        env = {"HOME": tmp_path, "PATH": f"{program.parent}:/usr/bin"}
+        subprocess.run([program, "lock"], cwd=project.origin, env=env, check=True)
+        # Poetry notes the wheel's path relative to the project, and the job checks it out elsewhere.
+        locked = project.origin / f"{program.name}.lock"
+        locked.write_text(locked.read_text().replace(f'"../{wheel.name}"', f'"{wheel}"'))
+    with chdir(project.origin):
+        list(initialise())
+    project.commit({})
+    script = (project.origin / "evals/experiment.py").read_text()
+    job = project.pull_job(project.open_pull({"evals/experiment.py": f"{script}\nimport shop\n"}))
+    workflow = yaml.safe_load((project.origin / ".github/workflows/agent-eval.yml").read_text())
+    workflow["jobs"]["eval"]["steps"][-1]["with"]["notebook"] = False
+    assert act(project, job, workflow).passed
+    assert "5 of 5" in project.github.bodies(1)[0]
+
+
+def test_the_workflow_that_init_writes_for_uv(project, tmp_path):
+    run_what_init_writes(project, tmp_path, lock="python/bin/uv")
+
+
+def test_the_workflow_that_init_writes_for_poetry(project, tmp_path):
+    run_what_init_writes(project, tmp_path, lock="poetry/bin/poetry")
+
+
+def test_the_workflow_that_init_writes_for_a_flat_project(project, tmp_path):
+    run_what_init_writes(project, tmp_path)

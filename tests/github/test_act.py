@@ -11,7 +11,7 @@ import pytest
 
 from agent_eval_action.running.node_sdk import install_sdk
 from tests.github.project import git
-from tests.support import ROOT
+from tests.support import ROOT, write
 
 pytestmark = [
     pytest.mark.slow,
@@ -41,6 +41,10 @@ def prepared(tmp_path_factory):
     call(
         "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", "python/", "langfuse>=4.6", "uv"
     )
+    call("uv", "venv", "--quiet", "--python", sys.executable, "poetry")
+    call("uv", "pip", "install", "--quiet", "--python", "poetry/", "poetry")
+    # Hosted runners have pipx. This one can give only what is installed here.
+    write(folder / "poetry/bin/pipx", '#!/bin/sh\ntest "$*" = "install poetry"\n').chmod(0o755)
     runner = {"RUNNER_TEMP": str(folder), "RUNNER_OS": "Linux", "GITHUB_OUTPUT": os.devnull}
     path = f"{folder}/python/bin:{sys.base_prefix}/bin:{os.environ['PATH']}"
     call("bash", "action/launcher/install.sh", GITHUB_ACTION_PATH=str(folder / "action"), PATH=path, **runner)

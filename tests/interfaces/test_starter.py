@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.starter.project import initialise
+from tests.github.project import git
 from tests.scripting import run, script
 from tests.support import agent_eval, read_summary, write
 
@@ -65,6 +67,60 @@ def test_init_leaves_an_upstream_workflow_and_says_which_line_to_change():
     said = "\n".join(initialise())
     assert "Change its `uses:`" in said and "agent-eval run gate.ts" in said
     assert tomllib.loads(Path("agent-eval.toml").read_text()) == {"reuse": True} and len(files()) == 3
+
+
+PROJECT = "[project]\nname = 'shop'\ndependencies = ['httpx']\n"
+HATCH = "[build-system]\nbuild-backend = 'hatchling.build'\n"
+NODE = {"gate.ts": "export function experiment() {}", "package.json": "{}"}
+INSTALLS = [
+    ({"pyproject.toml": PROJECT, "uv.lock": ""}, "uv sync --locked --no-install-project"),
+    ({"pyproject.toml": PROJECT + HATCH, "uv.lock": "", "requirements.txt": ""}, "uv sync --locked"),
+    ({"pyproject.toml": PROJECT, "poetry.lock": ""}, "poetry install --no-root"),
+    ({"pyproject.toml": "[tool.poetry]", "src/shop.py": ""}, "poetry install"),
+    ({"pyproject.toml": PROJECT}, "uv pip install -r pyproject.toml"),
+    ({"pyproject.toml": PROJECT, "src/shop.py": ""}, "pip install -e ."),
+    ({"setup.py": "", "requirements/dev.txt": ""}, "pip install -r requirements/dev.txt -e ."),
+    (
+        {"pyproject.toml": "[tool.ruff]", "requirements.txt": "", "evals/requirements.txt": ""},
+        "pip install -r requirements.txt -r evals/requirements.txt",
+    ),
+    ({**NODE, "pnpm-lock.yaml": ""}, "pnpm install --frozen-lockfile"),
+    ({**NODE, "yarn.lock": ""}, "YARN_NODE_LINKER=node-modules yarn install --frozen-lockfile"),
+    ({**NODE, "yarn.lock": "", ".yarnrc.yml": ""}, "YARN_NODE_LINKER=node-modules yarn install --immutable"),
+    ({**NODE, "bun.lock": ""}, "bun install --frozen-lockfile"),
+    ({**NODE, "package-lock.json": ""}, "npm ci"),
+    (NODE, "npm install"),
+]
+
+
+def written_steps(root=Path()):
+    list(initialise())
+    return yaml.safe_load((root / ".github/workflows/agent-eval.yml").read_text())["jobs"]["eval"]["steps"]
+
+
+@pytest.mark.parametrize(("project", "command"), INSTALLS, ids=[command for _, command in INSTALLS])
+def test_init_installs_the_project_as_its_files_say(project, command):
+    for name, text in project.items():
+        write(name, text)
+    *before, install, _ = written_steps()
+    assert command in install["run"].splitlines()
+    assert any("setup-uv" in step["uses"] for step in before) == command.startswith("uv ")
+
+
+def test_init_in_a_workspace_member_finds_the_lock_file_above(tmp_path, monkeypatch):
+    git(tmp_path, "init", "--quiet")
+    for name, text in {"uv.lock": "", "shop/pyproject.toml": PROJECT, "shop/.python-version": "3.12"}.items():
+        write(name, text)
+    monkeypatch.chdir("shop")
+    _, python, _, install, _ = written_steps(tmp_path)
+    assert python["with"] == {"python-version-file": "shop/.python-version"}
+    assert install["run"].startswith("uv sync") and install["working-directory"] == "shop"
+
+
+def test_init_names_a_broken_pyproject():
+    write("pyproject.toml", "[project")
+    with pytest.raises(UserError, match=r"pyproject\.toml is not valid TOML"):
+        written_steps()
 
 
 GOOD = "def experiment(context):\n    context.run_experiment(name='x', data=items(2), task=echo, evaluators=[exact])"

@@ -17,6 +17,7 @@ from agent_eval_action.jobs.setup import DEFAULT_SCRIPTS, wrong_folder
 from agent_eval_action.model.policy import POLICY_FILE, Agent, load_policy
 from agent_eval_action.model.summary import Metric
 from agent_eval_action.running.discovery import scripts_in
+from agent_eval_action.starter.installs import node_installs, python_installs
 
 # Only a name made of these words alone is taken to be better high. Any other is left to the user.
 PLAINLY_GOOD = {"accuracy", "correct", "correctness", "exact", "match", "f1", "pass", "passed", "precision"}
@@ -70,12 +71,6 @@ UNKNOWN_ACTION = "OWNER/agent-eval-action@main"
 ENTRY_POINT = re.compile(
     rb"^(async )?def experiment\(|^(export|module\.exports|exports\.).*\bexperiment\b", re.M
 )
-# The first file of each group that the project has says how its packages are installed.
-PYTHON_INSTALLS = {
-    "requirements.txt": "pip install -r requirements.txt",
-    "pyproject.toml": "pip install -e .",
-}
-NODE_INSTALLS = {"package-lock.json": "npm ci", "package.json": "npm install"}
 
 _templates = Environment(loader=PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True)
 
@@ -125,8 +120,7 @@ def _workflow(paths: list[str], agent: Agent | None) -> Iterator[str]:
             return
     node = any(not path.endswith(".py") for path in paths)
     python = not paths or any(path.endswith(".py") for path in paths)
-    groups = [PYTHON_INSTALLS] * python + [NODE_INSTALLS] * node
-    installs = [next((run for name, run in group.items() if Path(name).exists()), None) for group in groups]
+    installs = (python_installs([*map(Path, paths)]) if python else []) + (node_installs() if node else [])
     url = agent and agent.url
     variables = re.findall(r"\$\{(\w+)\}", " ".join([url, *agent.headers.values()])) if agent and url else []
     yield _write(
@@ -135,7 +129,9 @@ def _workflow(paths: list[str], agent: Agent | None) -> Iterator[str]:
         action=action,
         paths=paths,
         node=node,
-        installs=filter(None, installs),
+        installs=installs,
+        uv=any(command.startswith("uv ") for command in installs),
+        has_python_version=Path(".python-version").exists(),
         folder=(git("rev-parse", "--show-prefix") or "").rstrip("/"),
         server=bool(url),
         variables=list(dict.fromkeys(variables)),
