@@ -4,8 +4,8 @@ Needs `chromium` on PATH. The page's times are the median of five loads from a f
 """
 
 import json
+import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +17,7 @@ from statistics import median
 from agent_eval_action.reports.explorer.element import whole_cases_in
 from benchmarks.pictures import browser_page
 from tests.kit.recorded import long_run
-from tests.kit.support import POLICY, saved, show
+from tests.kit.support import POLICY, page_of, saved, show
 
 SIZES = {1_000: {"output": 2_000}, 10_000: {"steps": 10}, 50_000: {"steps": 10}}
 NOTE_TIMES = """
@@ -56,32 +56,30 @@ def write_runs(cases: int) -> None:
     saved("old", long_run(cases, **SIZES[cases]))
 
 
-def kernel_memory() -> int:
-    """In MB, of a process that runs the report's cells."""
-    show("report", run="new", baseline="old")
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+def write_page() -> dict[str, float]:
+    """Compares the runs and draws the page as the notebook does, in one process that can be measured."""
+    Path("report.html").write_text(page_of(show("report", run="new", baseline="old")), encoding="utf-8")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"cpu_s": round(time.process_time(), 1), "memory_mb": peak // 1024}
 
 
 def measure(cases: int) -> dict[str, float]:
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         fresh.submit(write_runs, cases).result()
-        memory = fresh.submit(kernel_memory).result()
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "agent_eval_action", "notebook", "report", "new", "old", "--out", "."]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    seconds, path, loads = time.perf_counter() - start, Path("report.html").resolve(), []
+        making = fresh.submit(write_page).result()
+    path, loads = Path("report.html").resolve(), []
     with browser_page() as page:
         page.add_init_script(NOTE_TIMES)
         for _ in range(5):
-            page.goto(path.as_uri())
+            page.goto(path.as_uri(), timeout=120_000)
             page.wait_for_selector("[data-searchable]", timeout=120_000)
             loads.append({"filter": page.evaluate(SLOWEST_FILTER), **page.evaluate("times")})
     return {
         "cases": cases,
         "whole": whole_cases_in(path),
         "page_mb": round(path.stat().st_size / 1e6, 1),
-        "command_s": round(seconds, 1),
-        "kernel_mb": memory,
+        **making,
+        "load_average": round(os.getloadavg()[0], 1),
         **{f"{name}_ms": round(median(load[name] for load in loads)) for name in loads[0]},
     }
 

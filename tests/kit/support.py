@@ -12,6 +12,7 @@ from bs4 import BeautifulSoup
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.run_file import write_run
 from agent_eval_action.model.runs import Git, Score, Step
+from agent_eval_action.reports.notebook.execution import render_page
 from agent_eval_action.reports.notebook.process import find_notebook
 from agent_eval_action.scoring.pricing import Prices
 from tests.support import make_run, recorded_rows, tool, trial
@@ -145,6 +146,12 @@ def show(name, **parameters):
             exec(compile(ast.Module(statements, []), name, "exec"), names)
             outputs += eval(ast.unparse(last), names).outputs()
     return outputs
+
+
+def page_of(outputs):
+    """The HTML page of a notebook with these outputs."""
+    cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", one) for one in outputs])
+    return render_page(nbformat.v4.new_notebook(cells=[cell]), "")
 
 
 def text_of(outputs):

@@ -6,7 +6,6 @@ import re
 import shutil
 from pathlib import Path
 
-import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -14,10 +13,18 @@ from agent_eval_action.kit.api import load_runs
 from agent_eval_action.kit.ratings import load_ratings
 from agent_eval_action.model.runs import Step
 from agent_eval_action.reports.explorer import packing
-from agent_eval_action.reports.notebook.execution import render_page
 from tests.fakes.server import FakeServer
 from tests.kit.recorded import Prose, long_run, whole_recorded_run
-from tests.kit.support import CHROMIUM_FLAGS, POLICY, agent_run, saved, show, with_second_experiment, withheld
+from tests.kit.support import (
+    CHROMIUM_FLAGS,
+    POLICY,
+    agent_run,
+    page_of,
+    saved,
+    show,
+    with_second_experiment,
+    withheld,
+)
 from tests.support import agent_eval, make_run, recorded_rows, tool, trial, write
 
 pytestmark = pytest.mark.slow
@@ -92,8 +99,7 @@ def report_page(run, baseline=None, policy=POLICY):
     """The address of the report's page. Its cells run in this process."""
     write("agent-eval.toml", policy)
     outputs = show("report", run=saved("new", run), baseline=baseline and saved("old", baseline))
-    cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", one) for one in outputs])
-    Path("report.html").write_text(render_page(nbformat.v4.new_notebook(cells=[cell]), ""), encoding="utf-8")
+    Path("report.html").write_text(page_of(outputs), encoding="utf-8")
     return Path("report.html").resolve().as_uri()
 
 

@@ -149,12 +149,12 @@ def confusion(ratings: Ratings) -> Section:
     levels, across = ([*map(charts.level, side)] for side in (matrix.index, matrix.columns))
     counts = matrix.to_numpy()
     with chart("Confusion matrix", 1.6 + 0.38 * len(levels)) as (figure, (axes,)):
-        shades = LinearSegmentedColormap.from_list("blues", ["#f4f8fb", charts.BLUE])
+        # These stay the same on a dark page, and the ink is readable on every shade.
+        shades, ink = LinearSegmentedColormap.from_list("blues", ["#f4f8fb", charts.SKY]), "#1f2328"
         rows, columns = range(len(levels)), range(len(across))
         axes.pcolormesh(columns, rows, counts, cmap=shades, vmin=0, edgecolors="white", linewidth=2)
         for row, column in product(rows, columns):
             count = counts[row, column]
-            ink = "white" if count > 0.6 * counts.max() else charts.INK
             weight = "bold" if row == column and not found.scales_differ else "normal"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=ink, weight=weight, size=11)
         axes.set_xticks(columns, across)
