@@ -16,6 +16,7 @@ from agent_eval_action.kit import plots, report
 from agent_eval_action.kit.api import LoadedRun
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.model.runs import Step
 from agent_eval_action.reports.comment import CASE_COLUMNS, render_comment
 from agent_eval_action.reports.explorer import element, packing
@@ -94,6 +95,23 @@ def test_a_case_opens_on_a_failing_trial_against_a_passing_one_and_offers_the_re
         "This run, re-run 1",
     ]
     assert len(case["alignments"]) == 16
+
+
+def test_extra_trials_of_every_case_count_as_they_do_in_the_verdict():
+    new, old = (make_run({"a": trial({"accuracy": True})}) for _ in range(2))
+    extra = [trial({"accuracy": False}, whole_suite=True) for _ in range(2)]
+    new.experiments["support"].cases["a"].candidate_reruns = extra
+    assert summary_of(new, old, GATE).experiments[0].newly_failing == ["a"]
+    listed, whole, _ = cases_of(new, old)
+    assert "newly failing" in listed["a"]["outcomes"]
+    assert [whole["a"]["trials"][place]["title"] for place in whole["a"]["opening"]] == [
+        "Baseline",
+        "This run, re-run 1",
+    ]
+
+
+def test_nothing_in_the_script_is_taken_for_a_secret():
+    assert Secrets({}).scrub(element.script()) == element.script()
 
 
 def test_withheld_text_stays_out_even_where_the_baseline_has_it():

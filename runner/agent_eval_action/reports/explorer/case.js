@@ -12,6 +12,7 @@ class CaseView {
 
   async open(listed) {
     this.wanted = listed;
+    this.labelBar = null; // a quick key must not label the case before
     const whole = listed && (await this.explorer.store.whole(listed));
     if (this.wanted !== listed) return; // the reader has moved on
     set(this, { listed, whole, chosen: whole ? this.opening(whole) : [] });

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from agent_eval_action.comparison.draws import counted_sides, reruns_of
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.explanation.diff import aligned_steps, calls_in
 from agent_eval_action.comparison.pairing import Pair, loss, numbers_of
@@ -97,7 +98,10 @@ class ExperimentCases:
     def __init__(self, number: int, summary: ExperimentSummary, run: Run, baseline: Run | None) -> None:
         own = run.experiments[summary.name]
         self._number, self._summary, self._privacy = number, summary, Privacy(run)
-        self._pair = pair = Pair(own, baseline.counterpart(own, run) if baseline else None)
+        twin = baseline.counterpart(own, run) if baseline else None
+        self._cases, self._baseline_cases = own.cases, twin.cases if twin else {}
+        self._baseline_id = baseline.id if baseline else ""
+        self._pair = pair = Pair(*counted_sides(own, twin, self._baseline_id)) if twin else Pair(own, None)
         deciding = pair.deciding(Policy()) if summary.deciding is None else summary.deciding
         broken = [suspect.case for suspect in summary.suspects if suspect.outcome == "broken"]
         self._changes = CaseChanges(pair, summary.metrics, deciding, broken)
@@ -113,6 +117,7 @@ class ExperimentCases:
 
     def listed(self, key: str) -> ListedCase:
         case, before = self._sides(key)
+        case = self._privacy.case(case)
         trials = [*case.trials, *(before.trials if before else [])]
         return ListedCase(
             key,
@@ -127,19 +132,21 @@ class ExperimentCases:
 
     def whole(self, key: str, texts: TextTable) -> WholeCase:
         case, before = self._sides(key)
+        base_reruns = reruns_of(case, "base", self._baseline_id)
         made = [
             *_titled("This run", "trial", case.trials),
             *_titled("This run", "re-run", case.candidate_reruns),
             *_titled("Baseline", "trial", before.trials if before else []),
-            *_titled("Baseline", "re-run", case.base_reruns),
+            *_titled("Baseline", "re-run", base_reruns),
         ]
         own = len(case.trials) + len(case.candidate_reruns)
         right = list(range(own))
         # With no baseline, a case's trials are held against each other.
         left = list(range(own, len(made))) or (right if own > 1 else [])
-        opening = self._opening(key, own, left)
-        trials = [trial.loaded() for _, trial in made]
-        stored = range(own, len(made) - len(case.base_reruns))
+        opening = self._opening(key, [trial for _, trial in made], left)
+        trials = [self._privacy.trial(trial).loaded() for _, trial in made]
+        case = self._privacy.case(case)
+        stored = range(own, len(made) - len(base_reruns))
         shown = [
             self._trial(title, trial, texts, from_baseline=place in stored)
             for place, ((title, _), trial) in enumerate(zip(made, trials, strict=True))
@@ -156,21 +163,18 @@ class ExperimentCases:
         return WholeCase(*given, shown, left, right, opening, alignments)
 
     def _sides(self, key: str) -> tuple[Case, Case | None]:
-        """Without what the run withholds. An edited case has no baseline: that answered another question."""
-        before = None if key in self._edited else self._pair.before.cases.get(key)
-        return self._privacy.case(self._pair.after.cases[key]), before and self._privacy.case(before)
+        """An edited case has no baseline: that answered another question."""
+        return self._cases[key], None if key in self._edited else self._baseline_cases.get(key)
 
-    def _opening(self, key: str, own: int, left: list[int]) -> tuple[int | None, int | None]:
-        trials = self._pair.after.cases[key].trials
-        if not trials:
+    def _opening(self, key: str, made: list[Trial], left: list[int]) -> tuple[int | None, int | None]:
+        if key not in self._changes.changes:
             return next(iter(left), None), None
         before, after = self._changes.telling_trials(key)
-        right = _place(after, trials)
-        if before:
-            return own + _place(before, self._pair.before.cases[key].trials), right
-        if 0 in left and (others := [trial for trial in trials if trial is not after]):
-            return _place(self._changes.telling(others, worst=False), trials), right
-        return next((place for place in left if place != right), None), right
+        right = _place(after, made)
+        others = [made[place] for place in left if place != right]
+        before = before or (self._changes.telling(others, worst=False) if others else None)
+        # A run that is held against itself has the same trials on both sides.
+        return next((place for place in left if place != right and made[place] is before), None), right
 
     def _outcomes(self, key: str) -> list[str]:
         change: str = self._changes.changes.get(key, "unfinished")
