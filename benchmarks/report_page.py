@@ -14,6 +14,8 @@ from contextlib import chdir
 from pathlib import Path
 from statistics import median
 
+from playwright.sync_api import Page
+
 from agent_eval_action.reports.explorer.element import whole_cases_in
 from benchmarks.pictures import browser_page
 from tests.kit.recorded import long_run
@@ -29,8 +31,8 @@ new MutationObserver(() => {
 window.painted = () =>
   new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))));
 """
-# From each action to the next painted frame.
-SLOWEST_FILTER = """async () => {
+# From a search, filter or sort to the next painted frame.
+TIME_ACTION = """async (number) => {
   const choose = (name, index) => () => {
     const menu = document.querySelector(`select[aria-label=${name}]`);
     menu.selectedIndex = index;
@@ -39,15 +41,13 @@ SLOWEST_FILTER = """async () => {
   const search = (value) => () =>
     Object.assign(document.querySelector("input[type=search]"), { value }).dispatchEvent(new Event("input"));
   const outcome = () => document.querySelector(".outcomes button:nth-child(2)").click();
-  let slowest = 0;
-  for (const act of [search("ending-1-777."), search("no such text"), search(""), outcome, outcome,
-                     choose("Sort", 2), choose("Metadata", 1), choose("Score", 1)]) {
-    const start = await painted();
-    act();
-    slowest = Math.max(slowest, (await painted()) - start);
-  }
-  return slowest;
+  const act = [search("ending-1-777."), search("no such text"), search(""), outcome, outcome,
+               choose("Sort", 2), choose("Metadata", 1), choose("Score", 1)][number];
+  const start = await painted();
+  act();
+  return (await painted()) - start;
 }"""
+ACTIONS = 8
 
 
 def write_runs(cases: int) -> None:
@@ -63,17 +63,35 @@ def write_page() -> dict[str, float]:
     return {"cpu_s": round(time.process_time(), 1), "memory_mb": peak // 1024}
 
 
+def time_page(page: Page, path: Path) -> dict[str, float]:
+    """In milliseconds. The CPU time of the page's main thread depends less on what else the machine does."""
+    page.goto("about:blank")
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(1000 * metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    page.goto(path.as_uri(), timeout=120_000)
+    page.wait_for_selector("[data-searchable]", timeout=120_000)
+    times = page.evaluate("times") | {"searchable_cpu": cpu(), "filter": 0, "filter_cpu": 0}
+    for number in range(ACTIONS):
+        before = cpu()
+        times["filter"] = max(times["filter"], page.evaluate(TIME_ACTION, number))
+        times["filter_cpu"] = max(times["filter_cpu"], cpu() - before)
+    session.detach()
+    return times
+
+
 def measure(cases: int) -> dict[str, float]:
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         fresh.submit(write_runs, cases).result()
         making = fresh.submit(write_page).result()
-    path, loads = Path("report.html").resolve(), []
+    path = Path("report.html").resolve()
     with browser_page() as page:
         page.add_init_script(NOTE_TIMES)
-        for _ in range(5):
-            page.goto(path.as_uri(), timeout=120_000)
-            page.wait_for_selector("[data-searchable]", timeout=120_000)
-            loads.append({"filter": page.evaluate(SLOWEST_FILTER), **page.evaluate("times")})
+        loads = [time_page(page, path) for _ in range(5)]
     return {
         "cases": cases,
         "whole": whole_cases_in(path),

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from agent_eval_action.kit.api import load_runs
 from agent_eval_action.kit.ratings import load_ratings
+from agent_eval_action.model.privacy import Secrets
 from agent_eval_action.model.runs import Step
 from agent_eval_action.reports.explorer import packing
 from tests.fakes.server import FakeServer
@@ -133,7 +134,8 @@ def test_a_reviewer_reads_every_newly_failing_case_whole_by_keyboard(visit, refe
         expect(opened(page)).to_have_text(key)
         text = page.locator(".case").text_content()
         for side, row in enumerate((old[key], new[key])):
-            assert row.get("answer", "") in text
+            # One answer has a token in a link, which no page shows.
+            assert Secrets({}).scrub(row.get("answer", "")) in text
             calls = page.locator(f".steps .pair > :nth-child({side + 1}) .call .head b").all_inner_texts()
             assert calls == [step["name"] for step in row["steps"] if step["kind"] == "tool"]
         page.keyboard.press("j")
