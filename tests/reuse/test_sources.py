@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from agent_eval_action.jobs import run as pipeline
 from agent_eval_action.jobs.merge import merge
 from agent_eval_action.jobs.setup import Options
 from agent_eval_action.model.run_file import read_run
@@ -44,6 +46,7 @@ class Model(FakeModel):
     """No two of its answers are alike."""
 
     release = ""
+    released = b""  # only requests with this text get the release
     busy = 0
 
     def __init__(self):
@@ -55,7 +58,7 @@ class Model(FakeModel):
             self.busy -= 1
             return 429, {"error": "Busy."}
         status, body, *_ = super().answer(request)
-        return status, body | {"model": body["model"] + self.release}
+        return status, body | {"model": body["model"] + self.release * (self.released in request.body)}
 
 
 def change(policy="", **settings):
@@ -152,13 +155,17 @@ def test_shards_reuse_the_baseline_and_the_merge_keeps_their_replies(paid):
     assert paid(merged.folder)[0] == 1
 
 
-def test_a_new_runner_does_not_pay_the_judges_again(paid, tmp_path):
+def test_a_new_runner_does_not_pay_the_judges_again(model, paid, tmp_path):
     change('[judges.good]\nmodel = "gpt-4o-mini"\nrubric = "Is it good?"')
     assert paid("none", out=tmp_path / "first")[0] == 8 + 4
     for earlier, later in (("first", "second"), ("second", "third")):
         shutil.rmtree(".agent-eval")
         calls, outcome = paid(earlier, out=tmp_path / later)
-        assert (calls, outcome.summary.spent.reused_calls) == (1, 12)
+        assert (calls, outcome.summary.spent.reused_calls) == (2, 12)  # the agent's probe, and the judge's
+    shutil.rmtree(".agent-eval")
+    model.release, model.released = "-2024-07-18", b"Is it good?"
+    calls, outcome = paid("third")
+    assert calls == 2 + 4 and "now answers" in note(outcome)
 
 
 def test_an_old_reply_or_another_model_or_a_schedule_makes_the_run_live(model, paid, monkeypatch):
@@ -233,3 +240,13 @@ def test_the_requests_library_gets_stored_replies_too(paid):
     calls, second = paid(first.folder)
     assert calls == 1
     assert [one.output for one in trials(second)] == [one.output for one in trials(first)]
+
+
+def test_a_command_says_that_its_calls_cannot_be_seen():
+    write("cases.csv", "input,expected_output\na,a\n")
+    change(
+        f'dataset = "cases.csv"\n[agent]\ncommand = {json.dumps([sys.executable, "-c", "print(input())"])}'
+    )
+    first, second = (pipeline.run(Options(baseline=["none"], notebook=False)) for _ in range(2))
+    assert "behind `agent.command`" in note(second)
+    assert draws(first) != draws(second)

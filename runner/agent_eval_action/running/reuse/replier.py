@@ -103,7 +103,9 @@ class Replier:
         if keeps:
             trial.replies = self._to_store(event, ids, keys, opened)
             self._explain(trial, opened, unseen)
-        return StoredVerdicts(opened.shelf.unused, self._files, self._secrets if keeps else None)
+        return StoredVerdicts(
+            opened.shelf.unused, self._files, self._secrets if keeps else None, self._note_other_model
+        )
 
     def close(self) -> dict[str, str]:
         """Why calls were live, by the kind of reason."""
@@ -151,7 +153,7 @@ class Replier:
                 return Answer(event.number, probe=True)
             model, stored = probes.models[key.endpoint], replies[0].model
             if not (replies := [reply for reply in replies if reply.model == model]):
-                self._note("other_model", *(quoted(name or "unnamed") for name in (stored, model)))
+                self._note_other_model(stored, model)
                 return live
         reply = replies[0]
         opened.shelf.take(reply)
@@ -207,6 +209,9 @@ class Replier:
                     fields = misses.describe_fields(sent, opened.first_miss.parts)
                     self._all_changed = misses.describe_text(first) if first else fields
                 return
+
+    def _note_other_model(self, stored: str | None, answering: str | None) -> None:
+        self._note("other_model", *(quoted(name or "unnamed") for name in (stored, answering)))
 
     def _note(self, reason: str, *details: str) -> None:
         if reason not in self._notes:

@@ -31,6 +31,7 @@ class Completion:
     cost_usd: float | None
     cut_short_by: str = ""  # the `finish_reason` of a reply that is not whole
     refusal: str = ""
+    model: str = ""  # as the reply names it
 
 
 class Endpoint:
@@ -130,6 +131,7 @@ def _completion(response: httpx.Response) -> Completion:
                 as_dollars(usage.get("cost")),
                 cut_short_by="" if ending in WHOLE else ending,
                 refusal=refusal or (ending if ending in ("content_filter", "refusal") else ""),
+                model=as_text(body.get("model")),
             )
     raise JudgeUnavailable(f"{response.url.host} did not answer with a chat completion. Check `base_url`.")
 

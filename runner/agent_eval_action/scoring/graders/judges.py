@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
 from uuid import uuid4
@@ -48,9 +48,19 @@ class StoredVerdicts:
     find: Callable[[str], list[StoredReply]]
     files: str
     secrets: Secrets | None  # None where nothing may be stored
+    note_other_model: Callable[[str, str], None]
 
     def kept(self, reply: StoredReply) -> list[StoredReply]:
         return [reply] if self.secrets and self.secrets.scrub(reply) == reply else []
+
+
+@dataclass
+class JudgeModel:
+    """What live calls have shown of a server, model and key. Judges may share one."""
+
+    answering: str | None = None  # None until a call has succeeded
+    probed: bool = False
+    probing: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Judges:
@@ -61,7 +71,11 @@ class Judges:
             _validate(name, judge)
         self._prices = prices
         self._closing = threading.Event()
-        self._judges = {name: _Judge(name, judge, self._closing) for name, judge in policy.judges.items()}
+        models: dict[object, JudgeModel] = defaultdict(JudgeModel)
+        self._judges = {
+            name: _Judge(name, judge, models[_base_url(judge), judge.model, judge.api_key_env], self._closing)
+            for name, judge in policy.judges.items()
+        }
 
     def submit(
         self,
@@ -109,11 +123,12 @@ class Judges:
 
 
 class _Judge:
-    def __init__(self, name: str, declared: Judge, closing: threading.Event) -> None:
+    def __init__(self, name: str, declared: Judge, model: JudgeModel, closing: threading.Event) -> None:
         from agent_eval_action.scoring.graders.endpoint import Endpoint
 
         self._name = name
         self._declared = declared
+        self._model = model
         self._instructions = rubrics.instructions(name, declared)
         self._endpoint = Endpoint(_base_url(declared), _key(declared), declared.timeout_s, closing)
         self._workers = ThreadPoolExecutor(declared.max_concurrency, thread_name_prefix="judge")
@@ -158,6 +173,13 @@ class _Judge:
         if not stored:
             return self._cached_or_asked(key, material, grades.judge_steps)
         for reply in stored.find(key):
+            # A verdict that is also in this machine's cache would be used whatever a probe showed.
+            if not (self._cache / key).exists():
+                if (answering := self._probed_model(material, grades.judge_steps)) is None:
+                    break
+                if reply.model and reply.model != answering:
+                    stored.note_other_model(reply.model, answering)
+                    continue
             with suppress(ValueError, MalformedReply):
                 verdict = rubrics.read_verdict(reply.body, self._declared)
                 grades.judge_steps.append(Step("", "span", self._name, reported_cost_usd=0.0))
@@ -169,10 +191,24 @@ class _Judge:
             made = (self._cache / key).stat().st_mtime
         body = msgspec.json.encode({"score": verdict[0], "reason": verdict[1]}).decode()
         reply = StoredReply(
-            uuid4().hex[:16], key, datetime.fromtimestamp(made, UTC), body, files=stored.files
+            uuid4().hex[:16],
+            key,
+            datetime.fromtimestamp(made, UTC),
+            body,
+            model=self._model.answering,
+            files=stored.files,
         )
         grades.replies = stored.kept(reply)
         return verdict
+
+    def _probed_model(self, material: str, steps: list[Step]) -> str | None:
+        """The model that answers now. One live call shows that, and that the key works."""
+        with self._model.probing:
+            if self._model.answering is None and not self._model.probed:
+                self._model.probed = True
+                with suppress(Exception):  # the verdict is then asked for, and that call reports the failure
+                    self._ask(material, steps)
+        return self._model.answering
 
     def _cached_or_asked(self, key: str, material: str, steps: list[Step]) -> Judgement:
         stored = self._cache / key
@@ -194,6 +230,7 @@ class _Judge:
         for _ in range(ASKS):
             started = time.monotonic()
             reply = self._endpoint.complete(model, messages, rubrics.reply_schema(self._declared))
+            self._model.answering = reply.model
             step = Step("", "model", self._name, model=model, usage=reply.usage)
             step.provider = provider_at(_base_url(self._declared))
             step.duration_s, step.reported_cost_usd = round(time.monotonic() - started, 6), reply.cost_usd
