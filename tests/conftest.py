@@ -1,10 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.fakes.langfuse import FakeLangfuse
+from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -44,3 +47,18 @@ def langfuse(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture(scope="session")
+def environment():
+    """Makes a Python environment with these packages, kept between runs, and returns its interpreter."""
+
+    def make(name, *packages):
+        folder = ROOT / ".tools" / name
+        python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+        if not python.exists():
+            subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, folder], check=True)
+        subprocess.run(["uv", "pip", "install", "--quiet", "--python", python, *packages], check=True)
+        return python
+
+    return make

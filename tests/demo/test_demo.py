@@ -23,7 +23,7 @@ def good(tmp_path_factory):
         ("dropped_tool", "newly failing cases no longer call `lookup_order`"),
         ("retry_loop", "now repeat the same call to `track_parcel`"),
         ("wrong_argument", "newly failing cases call `check_stock` with a different `sku` argument"),
-        ("longer_prompt", "input tokens in `plan`, a longer prompt"),
+        ("longer_prompt", "input tokens in `simulated-small`, a longer prompt"),
         ("dearer_model", "a dearer model: `simulated-large` in place of `simulated-small`"),
     ],
 )
@@ -32,6 +32,18 @@ def test_the_comments_first_explanation_names_the_planted_fault(good, fault, nam
     comment = (outcome.folder / "comment.md").read_text(encoding="utf-8")
     assert named in comment.split("**What changed:**")[1].strip().splitlines()[0]
     assert outcome.summary.status == "regression"
+
+
+def test_a_harmless_change_costs_one_call_and_a_fault_only_its_cases(good):
+    harmless, careless = (
+        run_version(change, Path(change), baseline=good.folder, notebook=False)
+        for change in ("harmless_cache", "dropped_tool")
+    )
+    assert "No request changed: all 50 cases" in (harmless.folder / "comment.md").read_text(encoding="utf-8")
+    assert (harmless.summary.heading, harmless.summary.spent.model_calls) == ("passed", 1)
+    assert "The change reached 12 of 50 cases." in (careless.folder / "comment.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_the_demo_ignores_the_users_keys_and_policy(monkeypatch):

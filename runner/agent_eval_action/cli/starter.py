@@ -6,6 +6,7 @@ import click
 
 from agent_eval_action.cli.evaluate import PATH, show
 from agent_eval_action.demo.show import show_demo
+from agent_eval_action.jobs.setup import Outcome
 from agent_eval_action.starter.project import initialise
 
 
@@ -14,14 +15,21 @@ from agent_eval_action.starter.project import initialise
 def demo(out: Path | None) -> int:
     """See a regression caught. Needs no keys.
 
-    A simulated support agent runs as it should be, and again after a careless change.
+    A support agent with a simulated model runs as it should be, after a harmless change, and after a
+    careless one.
 
     \b
     Example:
       agent-eval demo --out demo
     """
-    click.echo("Running a simulated support agent before and after a careless change. No model is called.")
-    outcome = show_demo(out)
+
+    def show_harmless(outcome: Outcome) -> None:
+        click.echo("\nFirst, a harmless change: the tools' descriptions are cached.")
+        show(outcome)
+        click.echo("\nThen a careless one: the refund desk loses a tool.")
+
+    click.echo("Running a support agent against a simulated model. Nothing leaves this machine.")
+    outcome = show_demo(out, show_harmless=show_harmless)
     show(outcome)
     click.echo(f"Pull-request comment: {outcome.folder / 'comment.md'}")
     click.echo("That regression was planted. For your own agent, run `agent-eval init` in its repository.")

@@ -135,9 +135,10 @@ class _Page:
         ]
         tones = ["title", *(table.tones or ["plain"] * len(table.rows))]
         rows = list(zip(cells, tones, strict=False))
-        _, *widths = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
-        if sum(width + 2 for width in widths) + MIN_LABEL_COLUMNS <= self._console.width:
-            self._columns(rows, ends_in_words=bool(table.tones))
+        label_width, *widths = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
+        room = self._console.width - sum(width + 2 for width in widths)
+        if room >= MIN_LABEL_COLUMNS:
+            self._columns(rows, gap=2 if room >= label_width else 1, ends_in_words=bool(table.tones))
         else:  # too narrow for columns
             for (label, *figures), tone in rows[1:]:
                 named = zip(cells[0][1:], figures, strict=True)
@@ -148,11 +149,11 @@ class _Page:
         if len(table.rows) > MAX_TABLE_ROWS:
             self.say(f"… and {len(table.rows) - MAX_TABLE_ROWS:,} more in summary.json.")
 
-    def _columns(self, rows: list[tuple[list[str], str]], *, ends_in_words: bool) -> None:
+    def _columns(self, rows: list[tuple[list[str], str]], *, gap: int, ends_in_words: bool) -> None:
         """A long label wraps. Figures never do."""
         figures = [Column(justify="right", no_wrap=True) for _ in rows[0][0][1:]]
         figures[-1].justify = "left" if ends_in_words else "right"
-        grid = Table.grid(Column(overflow="fold"), *figures, padding=(0, 2, 0, 0))
+        grid = Table.grid(Column(overflow="fold"), *figures, padding=(0, gap, 0, 0))
         for cells, tone in rows:
             grid.add_row(*map(Text, cells), style=_style(tone))
         for line in self._console.render_lines(grid, self._console.options.reset_height()):

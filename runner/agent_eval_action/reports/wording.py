@@ -178,7 +178,10 @@ def details(experiment: ExperimentSummary) -> list[str]:
     if experiment.reruns:
         lines.append(f"Settling doubts took {count(experiment.reruns, 'more agent call')}.")
     if experiment.total_cost_usd is not None:
-        lines.append(f"The agent cost {numbers.money(experiment.total_cost_usd)} in all.")
+        cost = (
+            "The agent cost" if experiment.reached is None else "With no reply reused, the agent would cost"
+        )
+        lines.append(f"{cost} {numbers.money(experiment.total_cost_usd)} in all.")
     if experiment.judge_cost_usd is not None:
         lines.append(f"Judges cost {numbers.money(experiment.judge_cost_usd)} a case, apart from the agent.")
     if any(not numbers.is_zero(metric.relative or 0) for metric in experiment.metrics.values()):

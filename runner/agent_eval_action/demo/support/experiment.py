@@ -6,13 +6,13 @@ from typing import Any
 
 from langfuse import Evaluation, RunnerContext
 from langfuse.experiment import ExperimentResult
-from support_agent import Conversation  # type: ignore[import-not-found]
+from support_agent import answer  # type: ignore[import-not-found]
 
 CASES = Path(__file__).with_name("cases.jsonl")
 
 
 def task(*, item: Any, **_: Any) -> Any:
-    return Conversation(item["input"]).answer()
+    return answer(item["input"])
 
 
 def accuracy(*, output: Any, expected_output: Any, **_: Any) -> Evaluation:
