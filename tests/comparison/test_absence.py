@@ -112,3 +112,35 @@ def test_losses_within_the_tolerance_do_not_add_up_unseen():
     assert chain([0.9, 0.86, 0.9, 0.86], rule) == ["passed"] * 4
     assert chain([0.5, 0.9, 0.86, 0.82], rule) == ["passed"] * 3 + ["not settled"]
     assert chain([0.9, 0.86, 0.87, 0.83], rule) == ["passed"] * 3 + ["not settled"]
+
+
+@pytest.mark.parametrize(("now", "heading"), [(0, "not settled"), (1, "passed")])
+def test_a_case_that_crashed_in_the_baseline_may_hide_a_loss(now, heading):
+    assert judged(scored([now] * 4 + [1] * 16), scored(["crash"] * 4 + [1] * 16), GATED).heading == heading
+
+
+@pytest.mark.parametrize(
+    ("edited", "now", "heading"),
+    [(6, 0, "not settled"), (6, 1, "passed"), (1, 0, "passed"), (19, 1, "not settled")],
+)
+def test_edited_cases_may_hide_one_too(edited, now, heading):
+    run = scored([now] * edited + [1] * (20 - edited))
+    for case in list(cases_of(run).values())[:edited]:
+        case.digest = "another"
+    assert judged(run, scored([1] * 20), GATED).heading == heading
+
+
+def test_an_experiment_that_its_script_skipped_is_a_doubt():
+    baseline = scored([1] * 9)
+    baseline.experiments["refunds"] = replace(baseline.experiments["support"], name="refunds", position=1)
+    assert judged(scored([1] * 9), baseline, GATED).heading == "not settled"
+
+
+def test_breaks_within_the_tolerance_add_up_to_a_doubt():
+    baseline, headings = scored([1] * 20), []
+    for broken in (1, 2, 3):
+        run = scored([0] * broken + [1] * (20 - broken), id=f"run-{broken}")
+        verdict = verdict_of(run, baseline, policy(GATED + "tolerance = 0.05"))
+        baseline = replace(run, experiments={one.name: one for one in verdict.carried_forward()})
+        headings.append(verdict.settled)
+    assert headings == [True, True, False]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -283,3 +284,49 @@ def test_detect_buys_trials_until_that_loss_is_ruled_out():
     assert 0 < experiment.reruns < 200
     short = settle(*runs(), answers(1), answers(1), f"confirm_budget = 10\n{GATED}detect = 0.05")
     assert short.heading == "not settled" and "neither found nor ruled out" in short.doubts[0]
+
+
+def test_detect_counts_only_the_cases_that_have_the_score():
+    def runs():
+        return [make_run({f"c{n}": trial({"accuracy": 1} if n < 4 else {}) for n in range(50)}) for _ in "ab"]
+
+    assert settle(*runs(), None, None, f"confirm = false\n{GATED}detect = 0.1").heading == "not settled"
+
+
+def test_trials_stop_where_only_the_baseline_could_settle_the_doubt():
+    random = Random(0)
+
+    def noisy(*_):
+        return trial({"accuracy": random.random() < 0.7})
+
+    run, baseline = (make_run({f"c{n}": noisy() for n in range(30)}) for _ in "ab")
+    experiment = settle(run, baseline, noisy, None, f"confirm_budget = 5000\n{GATED}detect = 0.02")
+    [doubt] = [finding for finding in experiment.findings if finding.rule == "loss_not_ruled_out"]
+    assert experiment.reruns < 200 and doubt.calls == 0 and "a baseline with more trials" in doubt.text
+
+
+def test_one_flaky_case_does_not_explain_three_that_never_pass_again():
+    run, baseline = scored([0, 0, 0, 1] + [1] * 36), scored([1, 1, 1, 0] + [1] * 36)
+    assert settle(run, baseline, as_before, as_before).heading == "not settled"
+
+
+def test_an_unlucky_first_trial_of_the_baseline_hides_no_broken_case():
+    noise = [[1, 0] * 5, [0, 1] * 5] * 15
+    run, baseline = scored([[0] * 10, *noise]), scored([[0] + [1] * 9, *noise])
+    [suspect] = settle(run, baseline, answers(0), answers(1)).suspects
+    assert (suspect.outcome, suspect.baseline, suspect.candidate) == ("broken", (13, 14), (0, 16))
+
+
+@pytest.mark.parametrize("gone", [None, "crash"])
+@pytest.mark.parametrize("rule", ["", "deterministic = true"])
+def test_on_an_open_scale_a_gap_is_worse_than_any_value_seen(gone, rule):
+    run, baseline = scored([5] * 20), scored([5] * 20)
+    cases_of(run)["c0"].trials = [answers(gone)("c0", None)]
+    text = f"max_error_rate = 0.2\n{GATED}{rule}"
+    assert settle(run, baseline, answers(gone), answers(5), text).status == "regression"
+
+
+def test_one_huge_value_hides_no_other_cases_rise():
+    run, baseline = scored([100] + [5] * 18 + [2000]), scored([5] * 19 + [2000])
+    text = GATED.replace("higher", "lower")
+    assert outcomes(settle(run, baseline, answers(100), answers(5), text)) == ["broken"]

@@ -146,7 +146,8 @@ def test_run_level_scores_gate_by_limit_or_tolerance():
     experiment = judged(*runs, text)
     metric = experiment.metrics["overall"]
     assert (metric.verdict, metric.interval, metric.delta) == ("untested", None, pytest.approx(-0.1))
-    assert (experiment.status, len(experiment.warnings)) == ("passed", 1)
+    assert (experiment.heading, len(experiment.doubts)) == ("not settled", 1)
+    assert judged(*reversed(runs), text).heading == "passed"
     assert judged(*runs, text + "tolerance=0.1").status == "passed"
     assert judged(*runs, text + "tolerance=0.05").status == "regression"
     assert judged(*runs, text + "min=0.75").status == "regression"

@@ -21,10 +21,12 @@ from agent_eval_action.comparison.rules.coverage import (
     lacking,
 )
 from agent_eval_action.comparison.rules.doubts import (
+    base_runs_alike,
     check_fresh_base,
     check_means,
     check_slow_loss,
     check_suspects,
+    check_uncompared,
 )
 from agent_eval_action.comparison.rules.evidence import (
     Confirmation,
@@ -115,6 +117,7 @@ def _judge(
     verdict.findings[:0] = findings
     if verdict.status == "passed":
         verdict.findings += check_fresh_base(pair, policies[-1], baseline)
+        verdict.findings += check_uncompared(pair, policies[-1])
         verdict.findings += check_slow_loss(pair, policies[-1])
         verdict.findings += _ungated_losses(verdict, run, policies)
     return verdict
@@ -125,9 +128,9 @@ def _against(
 ) -> ExperimentVerdict:
     """One baseline, under the experiment's own policy and, if there is one, the base commit's."""
     policy, base_policy = policies[0], policies[-1]
-    metrics, findings = _under(pair, policy)
+    metrics, findings = _under(pair, baseline, policy)
     if (base_policy.metrics, base_policy.required_cases) != (policy.metrics, policy.required_cases):
-        base_metrics, further = _under(pair, base_policy)
+        base_metrics, further = _under(pair, baseline, base_policy)
         for finding in _also(
             [f for f in further if f.blocks or f.severity == "doubt"], findings, "base_policy"
         ):
@@ -169,13 +172,13 @@ def _unscored_baseline(finding: Finding, pair: Pair, baseline: Run | None, polic
     return finding if is_whole else replace(finding, severity="doubt")
 
 
-def _under(pair: Pair, policy: Policy) -> tuple[dict[str, Metric], list[Finding]]:
+def _under(pair: Pair, baseline: Baseline, policy: Policy) -> tuple[dict[str, Metric], list[Finding]]:
     metrics = measure(pair, policy)
     return metrics, [
         *check_pairing(pair, policy),
         *check_changes(pair, policy, metrics),
         *check_limits(pair, policy, metrics),
-        *check_means(pair, policy, metrics),
+        *check_means(pair, policy, metrics, baseline),
     ]
 
 
@@ -258,7 +261,10 @@ def _baseline_findings(
         if gone := [
             name for name, own in run.experiments.items() if name not in matched and own.script not in failed
         ]:
-            yield Finding("warning", "removed_experiments", names=gone)
+            # A deleted script shows in the diff. An experiment that a script skipped does not.
+            skipped = any(run.experiments[name].script in candidate.scripts for name in gone)
+            is_doubt = skipped and any(map(gates_on_baseline, policies))
+            yield Finding("doubt" if is_doubt else "warning", "removed_experiments", names=gone)
         # These are about what was read. A stored run's warnings are about its own job, which is past.
         if run.origin == "langfuse":
             for script in run.scripts.values():
@@ -324,18 +330,13 @@ def _next_trials(own: ExperimentVerdict, baseline: Baseline, gate: Gate) -> Reru
         for policy in map(pair.rules, gate.policies)
         for name, rule in policy.metrics.items()
         if (metric := own.metrics.get(name))
-        and (leans_worse(name, metric, rule, pair) or may_hide(metric, rule, pair))
+        and (leans_worse(name, metric, rule, pair) or may_hide(name, metric, rule, pair))
     ]
     # A score that the script makes after its experiment is in no re-run.
     reruns = [trial for case in experiment.cases.values() for trial in case.candidate_reruns]
     seen = {name for trial in reruns for name in numbers_of(trial)}
     if not any(name in seen or not reruns for name in [*doubtful, *(finding.metric for finding in unclear)]):
         return None
-    # A base that no longer behaves as it did would water the stored baseline down.
-    drifted = (
-        baseline.changed_dependencies
-        or baseline.changed_prompts
-        or any(f.rule == "base_fails_now" for f in own.findings)
-    )
+    drifted = not base_runs_alike(baseline) or any(f.rule == "base_fails_now" for f in own.findings)
     found = next_round(pair, left, sides[:1] if drifted else sides)
     return found and request(found[0], dict.fromkeys(found[1], 1), [])

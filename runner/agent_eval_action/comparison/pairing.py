@@ -231,11 +231,14 @@ class Pair:
         own = [name for name in names if name not in self.after.checks]
         return {name: self.passing_value(name, policy) for name in named or own or names}
 
+    def bounded(self, name: str) -> bool:
+        """Whether it is a score from 0 to 1. On any other scale, the bad end is unknown."""
+        seen = chain(self.after.by_trial(name), self.before.by_trial(name))
+        return name not in USAGE_METRICS and all(0 <= value <= 1 for value in seen)
+
     def worst(self, name: str, better: Direction) -> float:
         """What a gap counts as: the bad end of a 0-to-1 score, or else the worst value on either side."""
-        seen = self.after.by_trial(name) + self.before.by_trial(name)
-        if name not in USAGE_METRICS and all(0 <= value <= 1 for value in seen):
-            seen = [0.0, 1.0]
+        seen = [0.0, 1.0] if self.bounded(name) else self.after.by_trial(name) + self.before.by_trial(name)
         return min(seen) if better == "higher" else max(seen)
 
     def lost(self, name: str) -> list[str]:

@@ -30,7 +30,8 @@ Rule = Literal[
     "run_score_worse", "baseline_lacks_score", "broken_by_dependencies",
     # Doubts
     "open_suspects", "mean_leans_worse", "loss_not_ruled_out", "base_fails_now", "base_has_our_dependencies",
-    "base_not_reproduced", "base_cannot_run", "slow_loss",
+    "base_not_reproduced", "base_cannot_run", "slow_loss", "run_score_fell",
+    "baseline_crashed_on", "edited_cases_worse", "few_compared",
     # Floors, ceilings and required cases
     "mean_limit", "mean_limit_with_crashes", "p95_limit", "case_limit", "run_score_limit",
     "usage_left_out", "usage_unknown", "price_unknown", "required_failed", "required_unscored",

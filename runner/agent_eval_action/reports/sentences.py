@@ -74,8 +74,8 @@ SENTENCES: dict[Rule, str] = {
     "base_cannot_run": "{cases} got worse and may be broken: {counts}. Only more trials of the baseline can "
     "tell, and it cannot be run again. "
     "Use `--baseline git:REF` or a baseline made with `--trials 5`, or declare the score `deterministic`.",
-    "mean_leans_worse": "{moved}. Chance could explain that, but seldom does.",
-    "loss_not_ruled_out": "A loss of {limit} in {metric} was neither found nor ruled out.",
+    "mean_leans_worse": "{moved}. Chance could explain that, but seldom does.{needs_baseline}",
+    "loss_not_ruled_out": "A loss of {limit} in {metric} was neither found nor ruled out.{needs_baseline}",
     "base_fails_now": "{cases} passed in the baseline and now always fail, on the base commit too: {names}. "
     "Something outside the code has changed{cause}. Mend that, or accept this run as the new baseline.",
     "base_has_our_dependencies": "This change touches {detail}, and the base was run with the same installed "
@@ -83,6 +83,14 @@ SENTENCES: dict[Rule, str] = {
     "Compare with a stored run.",
     "base_not_reproduced": "The base could not be reproduced: {detail}. So it may really do better on "
     "{cases}: {names}. Compare with a stored run.",
+    "baseline_crashed_on": "{cases} crashed in the baseline and score low on {metric} here, so a loss may be "
+    "hidden: {names}. Run the baseline again.",
+    "edited_cases_worse": "{cases} edited since the baseline now do worse on {metric}: {names}. "
+    "If the edits explain that, accept this run as the new baseline.",
+    "few_compared": "Only {count} of the baseline's {most} cases could be compared. "
+    "If that is intended, accept this run as the new baseline.",
+    "run_score_fell": "{moved}. It is one number a run, so it cannot be tested. "
+    "Gate it with `tolerance`, `min` or `max`.",
     "slow_loss": "{moved} since the last accepted run, of {detail}. "
     "Earlier changes may be the cause: losses too small to block have added up.",
     "ungated_worse": "{names} got worse, beyond noise. To block on a score, give it `better` in the policy.",
@@ -160,6 +168,7 @@ def finding_sentence(finding: Finding, experiment: ExperimentSummary) -> str:
         paired=f"{'up to ' * (finding.value != bound)}{bound} case{'s' * (bound != 1)}",
         counts=_counts(finding, experiment),
         breach="below the floor of" if finding.better == "higher" else "above the ceiling of",
+        needs_baseline="" if finding.calls else " Only a baseline with more trials can settle it.",
         cause=f" ({detail.rstrip('.')})" if detail else "",
     )  # fmt: skip
 

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.metrics import measure
-from agent_eval_action.comparison.pairing import Pair, exceeds, loss, mean
+from agent_eval_action.comparison.pairing import LOSS_LEVEL, Pair, exceeds, loss, mean
 from agent_eval_action.comparison.rules.evidence import DOUBTFUL, calls_to_settle, leans_worse, may_hide
-from agent_eval_action.comparison.rules.regressions import allowance, tolerance_of
+from agent_eval_action.comparison.rules.regressions import allowance, gates_on_baseline, tolerance_of
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding
-from agent_eval_action.model.policy import Policy
+from agent_eval_action.model.policy import MetricRule, Policy
 from agent_eval_action.model.runs import AcceptedScores, Case, Experiment, Run, Score, Trial
 from agent_eval_action.model.summary import Metric, Suspect
 
+STUCK_PER_NOISY = 2  # luck seldom leaves more cases stuck than this for each that is seen to vary
 SLOW_LOSS_LEVEL = 0.3  # of the usual level: a lucky accepted run is held against all later ones
 
 
@@ -33,7 +35,7 @@ def check_suspects(pair: Pair, suspects: list[Suspect], baseline: Baseline) -> I
     if not stuck:
         return
     cases = list(dict.fromkeys(suspect.case for suspect in stuck))
-    is_quiet = not _shows_noise(pair, {suspect.metric for suspect in stuck}, suspects, stuck)
+    is_quiet = len(cases) > STUCK_PER_NOISY * len(_noisy_cases(pair, suspects, stuck))
     differences = ", ".join([*baseline.changed_dependencies, *baseline.changed_prompts])
     if is_quiet and baseline.changed_dependencies:
         yield Finding("regression", "broken_by_dependencies", stuck[0].metric, cases, detail=differences)
@@ -41,20 +43,51 @@ def check_suspects(pair: Pair, suspects: list[Suspect], baseline: Baseline) -> I
         yield Finding("doubt", "base_fails_now", names=cases, detail=differences)
 
 
-def _shows_noise(pair: Pair, names: set[str], suspects: list[Suspect], stuck: list[Suspect]) -> bool:
-    """Whether any case has both passed and failed these metrics for no known reason."""
-    if any(one.outcome == "flaky" and one.metric in names and one not in stuck for one in suspects):
-        return True
+def _noisy_cases(pair: Pair, suspects: list[Suspect], stuck: list[Suspect]) -> set[str]:
+    """Those that have both passed and failed the stuck cases' metrics, for no known reason."""
+    names = {suspect.metric for suspect in stuck}
+    cleared = {
+        one.case for one in suspects if one.outcome == "flaky" and one.metric in names and one not in stuck
+    }
     falls = {(one.case, one.metric) for one in suspects}
-    return any(
-        len({row[name] for row in (*pair.before.trials[key], *pair.after.trials[key]) if name in row}) > 1
+    return cleared | {
+        key
         for name in names
         for key in pair.shared
         if (key, name) not in falls
-    )
+        and len({row[name] for row in (*pair.before.trials[key], *pair.after.trials[key]) if name in row}) > 1
+    }
 
 
-def check_means(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Iterator[Finding]:
+def check_uncompared(pair: Pair, policy: Policy) -> Iterator[Finding]:
+    """Harm may hide in the cases that have no pair: edited, removed, or crashed in the baseline."""
+    if not (pair.shared and gates_on_baseline(policy)):
+        return
+    crashed = [key for key in pair.before.crashes if not pair.before.means[key]]
+    for name, rule in policy.metrics.items():
+        before, after = pair.before.by_case(name), pair.after.by_case(name)
+        if not (rule.better and before and name in pair.after.scores):
+            continue
+        usual = mean(list(before.values())) or 0
+        if poor := [key for key in crashed if key in after and loss(after[key] - usual, rule.better) > 1e-9]:
+            yield Finding("doubt", "baseline_crashed_on", name, poor)
+            return
+        losses = {
+            key: loss(after[key] - before[key], rule.better)
+            for key in pair.edited
+            if key in after and key in before
+        }
+        fell, rose = [key for key in losses if losses[key] > 0], sum(size < 0 for size in losses.values())
+        if fell and chance.imbalance(len(fell), rose) <= LOSS_LEVEL:
+            yield Finding("doubt", "edited_cases_worse", name, fell)
+            return
+    if 2 * len(pair.shared) < len(pair.before.cases):
+        yield Finding("doubt", "few_compared", names=pair.shared, limit=len(pair.before.cases))
+
+
+def check_means(
+    pair: Pair, policy: Policy, metrics: dict[str, Metric], baseline: Baseline
+) -> Iterator[Finding]:
     for name, rule in policy.metrics.items():
         if (metric := metrics.get(name)) is None or metric.verdict == "worse":
             continue
@@ -62,13 +95,18 @@ def check_means(pair: Pair, policy: Policy, metrics: dict[str, Metric]) -> Itera
             doubt = Finding(
                 "doubt", "mean_leans_worse", name, value=metric.paired_value, baseline=metric.baseline
             )
-        elif may_hide(metric, rule, pair):
+        elif may_hide(name, metric, rule, pair):
             doubt = Finding("doubt", "loss_not_ruled_out", name, limit=rule.detect)
         else:
             if rule.detect and pair.touched and metric.noise is not None:
                 metric.detectable = min(metric.detectable or rule.detect, rule.detect)
             continue
-        yield replace(doubt, calls=calls_to_settle(metric, rule, pair))
+        yield replace(doubt, calls=calls_to_settle(metric, rule, pair, base_runs=base_runs_alike(baseline)))
+
+
+def base_runs_alike(baseline: Baseline) -> bool:
+    """A base that no longer behaves as it did would water the stored baseline down."""
+    return bool(baseline.rerun_commit) and not (baseline.changed_dependencies or baseline.changed_prompts)
 
 
 def check_fresh_base(pair: Pair, policy: Policy, baseline: Baseline) -> Iterator[Finding]:
@@ -112,12 +150,12 @@ def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
         if key in accepted.trials and key not in pair.new_expectations
     }
     since = f"{accepted.created_at:%Y-%m-%d}" + (f" (`{accepted.commit[:7]}`)" if accepted.commit else "")
-    for name, metric in measure(Pair(pair.candidate, Experiment("", cases=cases)), policy).items():
-        if (
-            metric.gated
-            and metric.verdict == "worse"
-            and (metric.p_value or 0) <= SLOW_LOSS_LEVEL * (metric.level or 0)
-        ):
+    since_accepted = Pair(pair.candidate, Experiment("", cases=cases))
+    for name, metric in measure(since_accepted, policy).items():
+        is_clear = metric.verdict == "worse" and (metric.p_value or 0) <= SLOW_LOSS_LEVEL * (
+            metric.level or 0
+        )
+        if metric.gated and (is_clear or _only_ever_fell(name, policy.metrics[name], pair, since_accepted)):
             allowed = allowance(tolerance_of(name, policy.metrics[name]), metric.baseline or 0)
             if exceeds(loss(metric.delta or 0, metric.better or "higher"), allowed):
                 yield Finding(
@@ -128,6 +166,19 @@ def check_slow_loss(pair: Pair, policy: Policy) -> Iterator[Finding]:
                     baseline=metric.baseline,
                     detail=since,
                 )
+
+
+def _only_ever_fell(name: str, rule: MetricRule, pair: Pair, since_accepted: Pair) -> bool:
+    """A tolerance lets broken cases through unexamined. They show as falls that last, where none rises."""
+    if not (rule.better and rule.tolerance) or pair.reuses:
+        return False
+    runs = [table.by_case(name) for table in (since_accepted.before, pair.before, pair.after)]
+    steps = [
+        (loss(runs[1][key] - first, rule.better), loss(runs[2][key] - runs[1][key], rule.better))
+        for key, first in runs[0].items()
+        if key in runs[1] and key in runs[2]
+    ]
+    return all(min(step) >= 0 for step in steps) and sum(earlier > 0 for earlier, _ in steps) >= 2
 
 
 def accepted_scores(pair: Pair, baseline: Run, metrics: dict[str, Metric]) -> AcceptedScores | None:

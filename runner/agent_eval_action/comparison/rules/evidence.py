@@ -20,6 +20,7 @@ LEANING = 9  # a loss with a p-value under this gets more trials
 SMALLEST_LEAN = 0.04  # of the score's scale
 RULED_OUT = 7  # how many times likelier no loss must be than the loss to `detect`
 SMALLEST_ROUND = 0.2  # of the cases
+LOPSIDED = 5  # with this many times the baseline's trials, more of the candidate's add next to nothing
 
 
 def calls_made(experiment: Experiment) -> int:
@@ -44,20 +45,14 @@ def leans_worse(name: str, metric: Metric, rule: MetricRule, pair: Pair, within:
     return matters and unlikely and (is_large or metric.verdict == "worse")
 
 
-def may_hide(metric: Metric, rule: MetricRule, pair: Pair) -> bool:
+def may_hide(name: str, metric: Metric, rule: MetricRule, pair: Pair) -> bool:
     """Whether a loss of the size to `detect` is still possible, by a sequential likelihood ratio."""
-    if (
-        not rule.detect
-        or rule.deterministic
-        or metric.noise is None
-        or metric.verdict == "better"
-        or not pair.touched
-    ):
+    if not rule.detect or rule.deterministic or metric.noise is None or metric.verdict == "better":
+        return False
+    if not (scored := [key for key in pair.touched if name in pair.after.means[key]]):
         return False
     # With no noise seen yet, that loss would still have shown in only so many trials.
-    trials = (
-        sum(len(pair.after.trials[key]) for key in pair.touched) * (len(pair.shared) / len(pair.touched)) ** 2
-    )
+    trials = sum(len(pair.after.trials[key]) for key in scored) * (metric.paired / len(scored)) ** 2
     variance = max(
         metric.noise**2, rule.detect / 2 / trials if metric.kind == "score" and rule.detect <= 1 else 0
     )
@@ -70,12 +65,23 @@ def _loss(metric: Metric) -> float:
     return loss(change or 0, metric.better or "higher")
 
 
-def calls_to_settle(metric: Metric, rule: MetricRule, pair: Pair) -> int:
-    """Enough more trials of both sides that a loss of the size seen, or to `detect`, would be found."""
-    size = rule.detect or _loss(metric)
-    made = sum(len(pair.after.trials[key]) + len(pair.before.trials[key]) for key in pair.touched)
-    more = made * (((metric.detectable or 2 * size) / size) ** 2 - 1)
+def calls_to_settle(metric: Metric, rule: MetricRule, pair: Pair, *, base_runs: bool) -> int:
+    """Enough more trials that a loss of the size seen, or to `detect`, would be found. 0 if none would be."""
+    size, made = rule.detect or _loss(metric), _trials_made(pair)
+    shrink = ((metric.detectable or 2 * size) / size) ** 2  # how much smaller the variance must get
+    if base_runs:
+        more = sum(made.values()) * (shrink - 1)
+    else:
+        own_share = (1 / made["candidate"] + 1 / made["base"]) / shrink - 1 / made["base"]
+        if own_share * LOPSIDED * made["base"] < 1 or made["candidate"] >= LOPSIDED * made["base"]:
+            return 0
+        more = 1 / own_share - made["candidate"]
     return 2 * len(pair.touched) * max(1, ceil(more / 2 / len(pair.touched)))
+
+
+def _trials_made(pair: Pair) -> dict[Side, int]:
+    tables = zip(SIDES, (pair.after, pair.before), strict=True)
+    return {side: sum(len(table.trials[key]) for key in pair.touched) for side, table in tables}
 
 
 def next_round(pair: Pair, left: int, sides: Sequence[Side]) -> tuple[Side, list[str]] | None:
@@ -86,7 +92,10 @@ def next_round(pair: Pair, left: int, sides: Sequence[Side]) -> tuple[Side, list
     if not pair.touched or left < max(1, SMALLEST_ROUND * len(pair.touched)):
         return None
     tables = {"candidate": pair.after, "base": pair.before}
-    side = min(sides, key=lambda side: sum(len(tables[side].trials[key]) for key in pair.touched))
+    made = _trials_made(pair)
+    side = min(sides, key=made.__getitem__)
+    if made[side] >= LOPSIDED * min(made.values()):
+        return None
     return side, sorted(pair.touched, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
 
 

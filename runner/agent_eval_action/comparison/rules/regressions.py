@@ -60,12 +60,12 @@ def _ungated(name: str, rule: MetricRule, metric: Metric) -> Iterator[Finding]:
     if metric.verdict == "worse":
         yield Finding("warning", "latency_worse", name, value=metric.paired_value, baseline=metric.baseline)
     if all(limit is None for limit in (rule.min, rule.max, rule.case_max, rule.p95_max)):
-        is_run = metric.kind == "run"
-        yield (
-            Finding("warning", "run_score_ungated", name)
-            if is_run
-            else Finding("note", "latency_ungated", name)
-        )
+        if metric.kind != "run":
+            yield Finding("note", "latency_ungated", name)
+        elif loss(metric.delta or 0, rule.better or "higher") > 1e-9:
+            yield Finding("doubt", "run_score_fell", name, value=metric.value, baseline=metric.baseline)
+        else:
+            yield Finding("warning", "run_score_ungated", name)
 
 
 def _mean_change(name: str, rule: MetricRule, metric: Metric, pair: Pair) -> Iterator[Finding]:
@@ -105,5 +105,11 @@ def _case_changes(name: str, rule: MetricRule, pair: Pair) -> Iterator[Finding]:
         lost, pair.worst(name, rule.better) if lost else 0
     )
     bars = {key: loss(before[key], rule.better) + allowance(rule.tolerance, before[key]) for key in had}
-    if worse := [key for key in had if key in after and exceeds(loss(after[key], rule.better), bars[key])]:
+    # On an open scale, a gap is worse than any value seen.
+    gone = set() if pair.bounded(name) else {*lost, *pair.gaps(name)}
+    if worse := [
+        key
+        for key in had
+        if key in gone or (key in after and exceeds(loss(after[key], rule.better), bars[key]))
+    ]:
         yield Finding("regression", "deterministic_worse", name, worse, on_baseline=True)

@@ -1,7 +1,8 @@
 """The case check: did one case break, or is it flaky?
 
 A suspect is chosen on its first trial on each side, so those two are no evidence. Its other trials are
-counted as passes and failures, and it is broken once Fisher's exact test tells the two sides apart.
+counted as passes and failures, and it is broken once Fisher's exact test tells the two sides apart. A case
+that only all its trials together make a suspect is judged on re-runs alone.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,8 @@ BASE_MISSES = 3  # with these, and fewer passes, the base is too flaky to show a
 SPARE_RERUNS = 2  # for re-runs that crash or lack the score
 SMALLEST_FALL = 0.1  # of a graded score's scale
 USUAL_CHANGES = 6  # a fall must be this many times the median change of a case, about four deviations
+MANY_TRIALS = 4  # with these on each side, all of them together may make a suspect
+MANY_TRIALS_LEVEL = 0.025
 RUNAWAY = 3  # times the case's cost or tokens in the baseline
 SIDES: tuple[Side, Side] = ("candidate", "base")
 
@@ -42,16 +45,22 @@ class CaseEvidence(NamedTuple):
     missing: dict[Side, int]  # the fewest further trials that could show a break
 
 
+class Fall(NamedTuple):
+    case_id: str
+    bar: float  # halfway between the two sides: a trial on the worse side of it fails
+    chosen_on: tuple[Tally, Tally] = (Tally(0, 1), Tally(1, 1))  # the first trials of each of `SIDES`
+
+
 @dataclass
 class Flip:
-    """A case whose metric fell from the baseline's first trial to the candidate's."""
+    """A case whose metric fell from the baseline to the candidate."""
 
     case: Case  # the candidate's, which gathers the re-runs of both sides
     baseline: Case
     baseline_id: str
     metric: str
     better: Direction
-    bar: float  # halfway between those two: a trial on the worse side of it fails
+    fall: Fall
     vanished: bool  # the candidate gave no score, so a trial with none fails
     crashed: bool  # and that was because it crashed, so a trial that crashes fails too
     # With the same replies on both sides, code made the difference. It is repeated with them, for free.
@@ -76,23 +85,26 @@ class Flip:
 
     def suspect(self) -> Suspect:
         outcome, tallies, missing = self.evidence()
-        after, before = tallies.values()
         prices = {
             "candidate": trial_price(self.case),
             "base": trial_price(self.baseline) or trial_price(self.case),
         }
         costs = [price * missing[side] for side in SIDES if (price := prices[side]) is not None]
         cost = sum(costs) if len(costs) == 2 and outcome == "inconclusive" else None
-        counts = (before.passes + 1, before.trials + 1), (after.passes, after.trials + 1)
-        return Suspect(self.case.id, self.metric, outcome, sum(missing.values()), cost, *counts)
+        after, before = (
+            (first.passes + later.passes, first.trials + later.trials)
+            for first, later in zip(self.fall.chosen_on, tallies.values(), strict=True)
+        )
+        return Suspect(self.case.id, self.metric, outcome, sum(missing.values()), cost, before, after)
 
     def _rows(self, side: Side) -> list[Row | None]:
-        """The trials after the first, in the order that they were made. None is one that says nothing."""
+        """The trials that it was not chosen on, in order. None is one that says nothing."""
         planned = [t for t in (self.baseline if side == "base" else self.case).trials if not t.whole_suite]
         reruns = reruns_of(self.case, side, self.baseline_id)
         if self.same_replies:
             return [self._row(t) if t.draw == planned[0].draw else None for t in reruns if not t.whole_suite]
-        return [self._row(trial) for trial in [*planned[1:], *(t for t in reruns if not t.reused_calls)]]
+        later = planned[self.fall.chosen_on[SIDES.index(side)].trials :]
+        return [self._row(trial) for trial in [*later, *(t for t in reruns if not t.reused_calls)]]
 
     def _row(self, trial: Trial) -> Row | None:
         row = numbers_of(trial)
@@ -100,7 +112,7 @@ class Flip:
 
     def _passes(self, side: Side) -> list[bool]:
         return [
-            self.metric in row and loss(row[self.metric] - self.bar, self.better) <= 0
+            self.metric in row and loss(row[self.metric] - self.fall.bar, self.better) <= 0
             for row in self._rows(side)
             if row is not None and (self.metric in row or self.vanished)
         ]
@@ -148,11 +160,12 @@ def find_flips(
     )
     flips = []
     for name, better in watched:
-        for key, bar in _falls(pair, name, better):
+        for fall in _falls(pair, name, better):
+            key = fall.case_id
             vanished = name not in pair.after.trials[key][0]
             crashed = vanished and bool(cases[key].trials[0].failures)
             sides, same = (cases[key], pair.before.cases[key]), key in pair.same_replies
-            flips.append(Flip(*sides, baseline_id, name, better, bar, vanished, crashed, same))
+            flips.append(Flip(*sides, baseline_id, name, better, fall, vanished, crashed, same))
     for flip in flips:
         flip.level = CASE_BUDGET / len(flips)
     return flips
@@ -169,26 +182,46 @@ def _tolerated(pair: Pair, name: str, rule: MetricRule) -> bool:
     return not exceeds(loss(new - old, rule.better), allowance(tolerance, old))
 
 
-def _falls(pair: Pair, name: str, better: Direction) -> Iterator[tuple[str, float]]:
-    """The cases whose first trial got far worse than cases usually differ, each with its midpoint."""
+def _falls(pair: Pair, name: str, better: Direction) -> Iterator[Fall]:
+    """The cases that got far worse than cases usually differ."""
     olds = [pair.before.trials[key][0].get(name, nan) for key in pair.shared]
     news = [pair.after.trials[key][0].get(name, nan) for key in pair.shared]
+    firsts = zip(pair.shared, olds, news, strict=True)
     if name not in pair.after.scores:  # cost or tokens
-        runaways = (
-            (key, old, new)
-            for key, old, new in zip(pair.shared, olds, news, strict=True)
-            if new >= RUNAWAY * old
-        )
-        yield from ((key, sqrt(old * new)) for key, old, new in runaways if old > 0 and better == "lower")
+        runaways = ((key, old, new) for key, old, new in firsts if new >= RUNAWAY * old > 0)
+        yield from (Fall(key, sqrt(old * new)) for key, old, new in runaways if better == "lower")
         return
-    worst = pair.worst(name, better)
+    worst, bounded = pair.worst(name, better), pair.bounded(name)
     changes = [abs(new - old) for old, new in zip(olds, news, strict=True) if isfinite(new - old)] or [0]
     seen = [*filter(isfinite, olds + news)] or [0]
-    scale = 1 if min(seen) >= 0 and max(seen) <= 1 else max(seen) - min(seen)
-    # On an open scale the range seen may be one case's own small step.
-    smallest = SMALLEST_FALL * (scale if scale == 1 else max(scale, *map(abs, seen)))
-    least = min(scale / 2, max(smallest, USUAL_CHANGES * median(changes))) * (1 - 1e-9)
-    for key, old, new in zip(pair.shared, olds, news, strict=True):
+    half = 0.5 if bounded else (max(seen) - min(seen)) / 2
+    usual, typical = USUAL_CHANGES * median(changes), 1 if bounded else median(map(abs, seen))
+    for key, old, new in firsts:
         value = new if isfinite(new) else worst
-        if loss(value - old, better) > least:  # never where the baseline has no value
-            yield key, (old + value) / 2
+        # On an open scale, a fall is held against the case's own size, so that no outlier hides it.
+        least = min(half, max(usual, SMALLEST_FALL * max(typical, abs(old), abs(value)))) * (1 - 1e-9)
+        # There, too, a gap is worse than any value. The baseline's gaps make no suspect.
+        if loss(value - old, better) > least or (not bounded and isfinite(old) and not isfinite(new)):
+            yield Fall(key, (old + value) / 2)
+        elif len(pair.after.trials[key]) >= MANY_TRIALS and key not in pair.same_replies:
+            yield from _fall_over_trials(pair, key, name, better, least)
+
+
+def _fall_over_trials(pair: Pair, key: str, name: str, better: Direction, least: float) -> Iterator[Fall]:
+    """A fall that an unlucky first trial hid."""
+    after, before = sides = [
+        [
+            row.get(name, nan)
+            for row, trial in zip(table.trials[key], table.cases[key].trials, strict=True)
+            if not trial.whole_suite
+        ]
+        for table in (pair.after, pair.before)
+    ]
+    new, old = (mean([*filter(isfinite, values)]) for values in sides)
+    if new is None or old is None or min(map(len, sides)) < MANY_TRIALS or loss(new - old, better) <= least:
+        return
+    bar = (old + new) / 2
+    now, then = (Tally(sum(loss(value - bar, better) <= 0 for value in side), len(side)) for side in sides)
+    together = now.passes + then.passes, len(after) + len(before)
+    if chance.concentration(*then, *together) <= MANY_TRIALS_LEVEL:
+        yield Fall(key, bar, (now, then))
