@@ -178,3 +178,16 @@ def test_a_long_run_shows_progress(monkeypatch, capfd):
     monkeypatch.setattr("agent_eval_action.running.recorder.PROGRESS_EVERY_S", 0)
     run(environment={"STOP": "1 / 0"})
     assert "x: 8 of 8 done, 1 failed, $0.02 so far" in capfd.readouterr().out
+
+
+def test_a_run_that_was_killed_while_it_listed_its_cases_resumes():
+    script("""
+        def experiment(context):
+            context.run_experiment(name="x", data=items(3), task=echo, evaluators=[exact])
+    """)
+    stored = run(out=Path("out")).folder / "run.jsonl"
+    whole = stored.read_bytes()
+    stored.write_bytes(whole[: whole.index(b'"c1"')])
+    assert list(read_run(stored).experiments["x"].cases) == ["c0"]
+    resumed = only(run(out=Path("out"), resume=True))
+    assert (resumed.heading, resumed.scored) == ("passed", 3)

@@ -16,7 +16,7 @@ from agent_eval_action.comparison.verdict import RerunRequest
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.events import Entry, ExperimentStarted, Item, Plan, Replay
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.run_file import Journal, experiment_lines
+from agent_eval_action.model.run_file import CaseLine, Journal, experiment_lines
 from agent_eval_action.model.runs import Case, Experiment, LangfuseLink, Run, Side, case_id, digest, stated_id
 from agent_eval_action.scoring.graders.agent_metrics import validate_expectations
 
@@ -143,6 +143,9 @@ class Measure:
         if stored:
             _require_same(stored, event, cases)
         experiment = run.at(script, position) or self._record(event, script, position, cases, stored)
+        if not any(case.trials for case in experiment.cases.values()):  # killed while it listed its cases
+            for key in [key for key in cases if key not in experiment.cases]:
+                self.journal.append(CaseLine(experiment.name, cases[key]))
         if added := cases.keys() - experiment.cases.keys():
             raise OtherRun(
                 f"The stored run was made from other data: it lacks case `{min(added)}`. Start anew."
