@@ -119,6 +119,7 @@ def _judge(
         verdict.findings += check_fresh_base(pair, policies[-1], baseline)
         verdict.findings += check_uncompared(pair, policies[-1])
         verdict.findings += check_slow_loss(pair, policies[-1])
+        verdict.findings += _lost_on_both_sides(verdict, candidate, baseline, policies)
         verdict.findings += _ungated_losses(verdict, run, policies)
     return verdict
 
@@ -160,6 +161,24 @@ def _against(
     return ExperimentVerdict(
         experiment, pair, policy, changes, metrics, flips, list(worst.values()), findings
     )
+
+
+def _lost_on_both_sides(
+    verdict: ExperimentVerdict, candidate: Run, baseline: Baseline, policies: list[Policy]
+) -> list[Finding]:
+    """Cases that a stored run passed, and that the fresh base in its place fails as the candidate does."""
+    stored, experiment = baseline.superseded, verdict.experiment
+    if not stored or not (twin := stored.counterpart(experiment, candidate)):
+        return []
+    pair = Pair(*counted_sides(experiment, twin, stored.id))
+    own = {(flip.case.id, flip.metric) for flip in verdict.flips}
+    suspects = [flip.suspect() for flip in find_flips(pair, policies, experiment.cases, stored.id)]
+    shared = [
+        replace(one, outcome="flaky", baseline=(1, 2))
+        for one in suspects
+        if (one.case, one.metric) not in own and one.candidate[1] > 1  # one failure may be chance
+    ]
+    return list(check_suspects(pair, shared, baseline))
 
 
 def _unscored_baseline(finding: Finding, pair: Pair, baseline: Run | None, policies: list[Policy]) -> Finding:
@@ -337,6 +356,9 @@ def _next_trials(own: ExperimentVerdict, baseline: Baseline, gate: Gate) -> Reru
     seen = {name for trial in reruns for name in numbers_of(trial)}
     if not any(name in seen or not reruns for name in [*doubtful, *(finding.metric for finding in unclear)]):
         return None
-    drifted = not base_runs_alike(baseline) or any(f.rule == "base_fails_now" for f in own.findings)
+    base_fails = any(finding.rule == "base_fails_now" for finding in own.findings)
+    if base_fails and baseline.changed_prompts and not unclear:
+        return None  # more trials would only lay the new prompt's harm on this change
+    drifted = not base_runs_alike(baseline) or base_fails
     found = next_round(pair, left, sides[:1] if drifted else sides)
     return found and request(found[0], dict.fromkeys(found[1], 1), [])

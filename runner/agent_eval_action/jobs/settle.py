@@ -53,9 +53,8 @@ def _true_base(request: BaseRunRequest, inexact: Baseline, gate: Gate, runner: R
     base = _prepared(commit_baseline(request.commit, runner), gate, runner)
     if base.run:  # what the base has lost since the stored run must not be forgotten
         carried = {one.name: one for one in compare(base.run, inexact, Gate(gate.policy)).carried_forward()}
-        return replace(
-            base, runs=(msgspec.structs.replace(base.run, experiments=base.run.experiments | carried),)
-        )
+        run = msgspec.structs.replace(base.run, experiments=base.run.experiments | carried)
+        return replace(base, runs=(run,), superseded=inexact.run)
     runner.notes.append(
         "The baseline is not the base commit's own, so an earlier change may be the cause. "
         f"The base could not be run: {base.source}"

@@ -20,6 +20,7 @@ class Baseline:
     branch: str | None = None  # that it stands for, where it was found among a branch's runs
     fresh: bool = False  # this job ran it, with the candidate's installed packages
     rerun_commit: str | None = None  # the commit to run for more trials of this side, if there is one
+    superseded: Run | None = None  # the inexact stored run whose place this fresh one took
     # What a re-run of this side would not reproduce, in words for the reader:
     changed_dependencies: tuple[str, ...] = ()  # packages, and the files that pin them
     changed_prompts: tuple[str, ...] = ()  # prompt versions, models and files that git does not hold

@@ -96,7 +96,9 @@ def next_round(pair: Pair, left: int, sides: Sequence[Side]) -> tuple[Side, list
     side = min(sides, key=made.__getitem__)
     if made[side] >= LOPSIDED * min(made.values()):
         return None
-    return side, sorted(pair.touched, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
+    # Where the same replies ended differently, the cause may be state that the other cases left behind.
+    keys = pair.shared if any(key in pair.same_replies for key in pair.touched) else pair.touched
+    return side, sorted(keys, key=lambda key: (len(tables[side].trials[key]), digest(key)))[:left]
 
 
 class Confirmation:
