@@ -93,3 +93,15 @@ def test_an_evaluators_unpriced_model_makes_the_spend_unknown():
     """)
     assert run().summary.spent.cost_usd is None
     assert "no price for `mine`" in " ".join(only(run(max_spend_usd=1)).reasons)
+
+
+def test_one_cheap_case_does_not_start_all_the_dear_ones():
+    script("""
+        async def task(*, item, **more):
+            await asyncio.sleep(0.1)
+            call_model(tokens=50_000 if item["input"] else 1000)
+
+        def experiment(context):
+            context.run_experiment(name="x", data=items(30), task=task, max_concurrency=20)
+    """)
+    assert run(max_spend_usd=100 * CALL_USD).summary.spent.cost_usd == pytest.approx(101 * CALL_USD)

@@ -29,8 +29,8 @@ class Budget:
         self._gap_s = 60 / policy.max_cases_per_minute if policy.max_cases_per_minute else 0.0
         self._next_start = 0.0
         self._model_calls = self._reused_calls = 0
-        self._dearest_trial: float | None = None
-        self._dearest_judging: float | None = None
+        self._dearest_trial = self._dearest_judging = 0.0
+        self._priced_trials = self._priced_judgings = 0
         self._cost_unknown = False
         self._lock = threading.Lock()  # judges finish on other threads
 
@@ -54,7 +54,9 @@ class Budget:
         steps = [*trial.steps, *trial.judge_steps]
         self._charge(steps)
         # At its live price, since the next trial may find no reply to reuse.
-        self._dearest_trial = max(self._dearest_trial or 0, sum(step.cost_usd or 0 for step in steps))
+        usd = sum(step.cost_usd or 0 for step in steps)
+        self._dearest_trial = max(self._dearest_trial, usd)
+        self._priced_trials += bool(usd) or not trial.crashed
         if trial.reused_calls and not trial.live_calls and not trial.steps_missing:
             return
         self._cost_unknown |= bool(trial.cost_note)
@@ -63,22 +65,25 @@ class Budget:
 
     def charge_judges(self, steps: Sequence[Step]) -> None:
         if steps and not all(map(is_reused, steps)):  # a cached verdict says nothing of the next one's price
-            self._dearest_judging = max(self._dearest_judging or 0, sum(step.cost_usd or 0 for step in steps))
+            with self._lock:
+                self._dearest_judging = max(self._dearest_judging, sum(step.cost_usd or 0 for step in steps))
+                self._priced_judgings += 1
         self._charge(steps)
 
     def charge_probe(self, steps: Sequence[Step]) -> None:
         self._charge(steps)
 
     def must_wait(self, running: int, judging: int) -> bool:
-        """Whether the trials and verdicts under way may use up the cap. Until one is paid for, any might."""
+        """Whether the trials and verdicts under way may use up the cap.
+
+        A few prices say little of the next, so no more may be under way than have been priced.
+        """
         if not self._cap_usd or not (running or judging) or self.exhausted:
             return False
         trial, verdicts = self._dearest_trial, self._dearest_judging
-        if (running and trial is None) or (judging and verdicts is None):
+        if running >= max(1, self._priced_trials) or judging >= max(1, self._priced_judgings):
             return True
-        return (
-            self.known_usd + running * (trial or 0) + (running + judging) * (verdicts or 0) >= self._cap_usd
-        )
+        return self.known_usd + running * trial + (running + judging) * verdicts >= self._cap_usd
 
     def take_turn(self) -> float:
         """Seconds until the next case may start."""
