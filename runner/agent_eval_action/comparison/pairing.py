@@ -5,11 +5,13 @@ from functools import cached_property
 from itertools import chain
 from math import fsum
 
+from msgspec.structs import replace
+
 from agent_eval_action.comparison import chance
 from agent_eval_action.comparison.draws import same_draws
 from agent_eval_action.model.findings import Direction
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Trial, digest
+from agent_eval_action.model.runs import USAGE_METRICS, Case, Experiment, Trial, digest, stored_ids
 
 Row = dict[str, float]
 MAX_METRICS = 500
@@ -198,7 +200,8 @@ class Pair:
     def rules(self, policy: Policy) -> Policy:
         """The policy for this experiment. Renaming an experiment does not shed its rules."""
         renamed = self.baseline and self.candidate.name not in policy.experiments
-        return policy.for_experiment(self.baseline.name if self.baseline and renamed else self.candidate.name)
+        own = policy.for_experiment(self.baseline.name if self.baseline and renamed else self.candidate.name)
+        return replace(own, required_cases=stored_ids(own.required_cases, self.candidate.cases))
 
     def direction(self, name: str, policy: Policy) -> Direction | None:
         if (rule := policy.metrics.get(name)) and rule.better:

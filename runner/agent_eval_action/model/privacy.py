@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent_eval_action.model import secret_shapes
-from agent_eval_action.model.runs import Case, Experiment, Failure, Grades, Run, Score, Script, Step, Trial
+from agent_eval_action.model.runs import (
+    Case,
+    Experiment,
+    Failure,
+    Grades,
+    Run,
+    Score,
+    Script,
+    Step,
+    Trial,
+    as_text,
+)
 from agent_eval_action.model.stored_steps import StoredSteps, edited
 
 SECRET_NAME = re.compile(
@@ -25,6 +37,8 @@ SECRET_NAME = re.compile(
 SETTING_NAME = re.compile(
     "MODEL|DEPLOYMENT|VERSION|RELEASE|HOST|BASE_?URL|ENDPOINT|(PATH|DIR|_ID)$", re.IGNORECASE
 )
+# These have KEY or TOKEN in them, and name a column or a format.
+HARMLESS_NAME = re.compile("(PARTITION|SORT|PRIMARY|ROUTING)_KEY$|_(ENCODING|TYPE|NAME)$", re.IGNORECASE)
 SAMPLE_SUFFIXES = (".example", ".sample", ".template", ".dist")
 MIN_SECRET_LENGTH = 8
 HIDDEN = "[secret]"
@@ -39,22 +53,37 @@ class Secrets:
     """Removes what has a secret's form, and known values as JSON, `repr` and URLs spell them."""
 
     def __init__(self, environ: Mapping[str, str], more: Iterable[str] = ()) -> None:
-        self._spellings: list[str] = []
+        self._spellings: dict[str, str] = {}  # with the value that each spells
+        self._numbers: dict[str, int] | None = None
         self._in_json: list[bytes] = []
         self.add(environ, more)
 
     def add(self, environ: Mapping[str, str], more: Iterable[str] = ()) -> None:
-        values = [value.strip() for name, value in environ.items() if SECRET_NAME.search(name)]
+        values = [value.strip() for name, value in environ.items() if _names_secret(name, value)]
         for value in environ.values():
             # A word such as "postgres" is hidden in its address, and stays readable elsewhere.
             passwords = [one for one in secret_shapes.address_passwords(value) if not one.isalpha()]
             values += [*passwords, *map(unquote, passwords)]
-        spellings = set(self._spellings)
-        for value in (*values, *more):
-            if len(value) >= MIN_SECRET_LENGTH:
-                escaped = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
-                spellings |= {value, quote(value, safe="", errors="replace"), *(e[1:-1] for e in escaped)}
-        self._spellings = sorted(spellings, key=len, reverse=True)
+        self._learn(value for value in (*values, *more) if len(value) >= MIN_SECRET_LENGTH)
+
+    def numbered(self, texts: Any) -> "Secrets":
+        """A copy for judges. It writes `[secret 1]`, `[secret 2]` and so on, one number for each value.
+
+        A value that is hidden anywhere in `texts` gets its number wherever else it stands.
+        """
+        numbered = copy(self)
+        numbered._numbers = {}
+        numbered.scrub(texts)
+        numbered._learn(value for value in numbered._numbers if not secret_shapes.is_plain_word(value))
+        return numbered
+
+    def _learn(self, values: Iterable[str]) -> None:
+        spellings = dict(self._spellings)
+        for value in values:
+            escaped = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
+            for spelling in (value, quote(value, safe="", errors="replace"), *(e[1:-1] for e in escaped)):
+                spellings.setdefault(spelling, value)
+        self._spellings = spellings
         self._in_json = [json.dumps(s, ensure_ascii=False)[1:-1].encode(errors="replace") for s in spellings]
 
     def add_env_files(self, *folders: Path) -> None:
@@ -92,12 +121,18 @@ class Secrets:
                 return self._text(value)
             case StoredSteps():
                 return edited(value, self._scrub)
+            case [str(name), str(item)] if secret_shapes.is_secret_pair(name, item):
+                return type(value)([self._text(name), self._hidden(item)])
             case list() | tuple():
                 return type(value)(map(self._scrub, value))
             case dict():
-                return {self._scrub(key): self._named(key, item) for key, item in value.items()}
+                # In {"name": "DB_PASSWORD", "value": ...}, the field before "value" holds its name.
+                return {
+                    self._scrub(key): self._named(before if _is_value_of(key, before) else key, item)
+                    for (key, item), before in zip(value.items(), (None, *value.values()), strict=False)
+                }
             case Struct():
-                names = set(value.__struct_fields__) - VOCABULARY
+                names = [name for name in value.__struct_fields__ if name not in VOCABULARY]
                 fields = {name: self._field(name, getattr(value, name)) for name in names}
                 return _marked(replace(value, **fields), value)
         return value
@@ -109,11 +144,19 @@ class Secrets:
 
     def _named(self, name: Any, value: Any) -> Any:
         if isinstance(name, str) and isinstance(value, str) and secret_shapes.is_secret_field(name, value):
-            return HIDDEN
+            return self._hidden(value)
+        if isinstance(value, list) and isinstance(name, str) and secret_shapes.is_secret_name(name):
+            return [self._named(name, item) for item in value]
         return self._scrub(value)
 
+    def _hidden(self, secret: str) -> str:
+        if self._numbers is None:
+            return HIDDEN
+        number = self._numbers.setdefault(self._spellings.get(secret, secret), len(self._numbers) + 1)
+        return f"[secret {number}]"
+
     def _text(self, text: str) -> str:
-        if len(text) < MIN_SECRET_LENGTH:
+        if len(text) < MIN_SECRET_LENGTH and text not in self._spellings:
             return text
         places = secret_shapes.secret_places(text)
         for spelling in self._spellings:
@@ -122,11 +165,36 @@ class Secrets:
                 places.append((start, start + len(spelling)))
                 start = text.find(spelling, start + len(spelling))
         kept, position = [], 0
-        for start, end in sorted(places):
-            if start >= position:
-                kept += [text[position:start], HIDDEN]
-            position = max(position, end)
+        for start, end in _merged(places):
+            kept += [text[position:start], self._hidden(text[start:end])]
+            position = end
         return "".join([*kept, text[position:]])
+
+
+def _names_secret(name: str, value: str) -> bool:
+    """A plain word, such as a local database's "password", would be removed from every sentence."""
+    if not SECRET_NAME.search(name) or secret_shapes.is_plain_word(value.strip()):
+        return False
+    return not HARMLESS_NAME.search(name) or secret_shapes.is_random(value.encode(errors="replace"))
+
+
+def _is_value_of(key: Any, before: Any) -> bool:
+    return key in ("value", "Value") and isinstance(before, str)
+
+
+def _merged(places: list[secret_shapes.Place]) -> list[secret_shapes.Place]:
+    merged: list[secret_shapes.Place] = []
+    for start, end in sorted(places):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def has_hidden(value: Any) -> bool:
+    """Whether a secret was removed from this JSON value."""
+    return HIDDEN in as_text(value)
 
 
 def _marked(scrubbed: Any, original: Any) -> Any:

@@ -1,6 +1,6 @@
 """What a run is. These classes are the stored format: see docs/run-file.md before changing one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Literal
@@ -349,6 +349,11 @@ def stated_id(metadata: object, item_id: object) -> str:
     """`metadata.case_id`, or else the item's own id. Empty if it has neither."""
     in_metadata = metadata.get("case_id") if isinstance(metadata, dict) else None
     return as_text(in_metadata) or as_text(item_id)
+
+
+def stored_ids(stated: Iterable[str], cases: Container[str]) -> list[str]:
+    """The ids as these cases have them. One that holds a secret or masked text is stored as its hash."""
+    return [digest(key) if key not in cases and digest(key) in cases else key for key in stated]
 
 
 def case_id(metadata: object, item_id: object, case_input: object) -> str:

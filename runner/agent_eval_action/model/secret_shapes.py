@@ -32,7 +32,7 @@ _TOKEN = re.compile(
 )
 _ADDRESS = re.compile(
     rb"""://(?:
-        [^\s:/@"]*+ : (?!\d+[?#,;'\\)]) ([^\s/"]+) @
+        [^\s:/@"[]*+ : (?!\d+[/?#,;'\\)]) ([^\s/"]+ | [^\s/"@][^\s"@:,]{1,200}+) @
       | hooks\.slack\.com/(?:services|workflows|triggers)/ ([\w/-]{16,})
       | (?:\w++\.)?discord(?:app)?\.com/api/webhooks/ ([\w/-]{16,})
       | [\w-]++\.webhook\.office\.com/ ([\w/@-]{16,})
@@ -44,29 +44,64 @@ _ADDRESS = re.compile(
 _PRIVATE_KEY = re.compile(rb"private key(?: block)?-----((?:[\s\\]*+[\w+/=]{16,}+)++(?:[\s\\]++[\w+/=]++)?)")
 _BEARER = re.compile(rb"bearer ([\w.~+/-]{8,}+=*)")
 _BASIC = re.compile(rb"""authorization[\\"':=, ]{1,12}(?:basic|token) ([\w.~+/-]{8,}+=*)""")
+_CURL_USER = re.compile(rb"""-u(?:ser)?[ =][\\"']{0,16}+[^\s:"']{1,100}+:([^\s\\"']{1,200}+)""")
 
-_ENDINGS = (b"pass(?:word|wd|phrase)?", b"pwd", b"secret", b"token", b"key", b"sig(?:nature)?", b"cookie")
-_FIELDS = [re.compile(ending + rb"""(?=\\{0,15}+["']? ?[:=])""") for ending in _ENDINGS]
+_ENDINGS = (
+    *(b"pass(?:words?|wd|phrase)?", b"pwd", b"secrets?", b"token", b"keys?"),
+    *(b"sig(?:nature)?", b"cookie", b"authorization"),
+)
+_QUOTE = rb"""\\{0,15}+["'`]"""
+# What may stand between a name and its value.
+_LINK = rb"""(?:
+    (?:%(quote)s|\*\*)? (?P<sign>\ {0,40}+[:=])                           # name = value, **Name**: value
+  | (?:[\s,"']|\\++[nr]?){1,40}+ value (?:%(quote)s)? :                   # "name", "value": value
+  | (?P<pair>%(quote)s,)                                                  # ("name", "value")
+  | (?P<tag>>)                                                            # <name>value</name>
+)""" % {b"quote": _QUOTE}
+_FIELDS = [re.compile(rb"%s(?=%s)" % (ending, _LINK), re.VERBOSE) for ending in _ENDINGS]
+_OPTION = re.compile(rb"--([a-z][a-z_-]{2,30}+)(?= [^-])")
+_QUOTED = rb"b?(?P<quote>%s) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n])){1,4096}+) (?P=quote)?" % _QUOTE
+_BARE = rb"""(?P<bare>(?:[^\s\\"'`&,;()\[\]{}<>] | &(?![\w.;-]{1,40}+=)(?=\w)){1,4096}+) (?![(\[])"""
 _VALUE = re.compile(
-    rb"""\\*+["']?(?P<sign>\ ?[:=]\ ?) (?:
-        (?P<quote>\\{0,15}+["']) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n])){1,4096}+)
-      | (?P<bare>[^\s\\"'&,;()\[\]{}<>]{1,4096}+) (?![(\[])
-    )""",
+    rb"(?:%s)?+ (?:\*\*(?=\ ))? \ {0,40}+ (?: (?P<list>\[\s{0,40}+)? %s | %s )" % (_LINK, _QUOTED, _BARE),
     re.VERBOSE,
 )
+_NEXT_IN_LIST = re.compile(rb",\s{0,40}+" + _QUOTED, re.VERBOSE)
+_ELEMENT = re.compile(rb">([^<>\n]{1,4096}+)</([\w:.-]{1,60}+)>")
+_MORE_COOKIES = re.compile(rb"""(?:; ?[\w.-]{1,100}+=[^\s\\"';]{0,4096}+){0,50}+""")
 # Whatever a field with one of these names holds is a secret. The others also name harmless things.
 _SURE_NAME = re.compile(
-    rb"(?:pass(?:word|wd|phrase)|(?:db|smtp|user)[_-]?(?:pass|pwd)|(?:client|api|app|webhook)[_-]?secret"
-    rb"|(?:api|secret|private|access|account)[_-]?key|(?:access|refresh|auth|api|session|bot)[_-]?token)$"
+    rb"(?:pass(?:words?|wd|phrase)|(?:db|smtp|user)[_-]?pass|pwd|(?:client|api|app|webhook)[_ -]?secrets?"
+    rb"|(?:api|secret|private|access|account|subscription)[_ -]?keys?"
+    rb"|(?:access|refresh|auth|api|session|bot)[_-]?token)\Z",
+    re.IGNORECASE,
 )
 _DOUBTFUL_NAME = re.compile(
-    rb"(?:(?<![a-z])(?:pass|pwd|sig)|secret|(?<!page)(?<!page_)(?<!next)(?<!next_)token|cookie"
-    rb"|[?&]key|amz-signature)$"
+    rb"(?:(?<![a-z])(?:pass|sig)|secrets?|(?<!page)(?<!page_)(?<!next)(?<!next_)token|cookie"
+    rb"|[?&]key|(?-i:_KEY)|amz-signature|(?<![a-z_])authorization)\Z",
+    re.IGNORECASE,
 )
 _NAME_CHARACTERS = 20
 _LONG_VALUE = 200
 _PLACEHOLDER = re.compile(
-    rb"\[secret\]|\$\{|\{\w*\}|\{\{|<[\w -]+>|https?:|[*x.]+$|(?:none|null|true|false)$"
+    rb"\[secret(?: \d+)?\]|\$\{|\$[A-Z_]+$|\{\w*\}|\{\{|<[\w -]+>"
+    rb"|(?i:https?:|[*x.]+$|(?:none|null|true|false)$)"
+)
+_PASSWORD_LIKE = re.compile(rb"(?=\D*\d)(?=[^A-Z]*[A-Z])(?=[^a-z]*[a-z])\S{8,}")
+_FOLDER = re.compile(rb"[/~]|[A-Za-z]:[/\\]")
+_SCHEME = re.compile(rb"(?:bearer|basic|token) ", re.IGNORECASE)
+# A sentence has some of these, and a password of several words seldom does.
+_SMALL_WORD = re.compile(
+    rb"(?<!\S)(?:an?|the|i|you|your|it|is|are|was|be|has|have|do|does|not|no|don't|cannot|must|should|please"
+    rb"|to|of|in|on|at|for|with|or|too)(?!\S)",
+    re.IGNORECASE,
+)
+# Letters outside ASCII are question marks here.
+_WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z?]++|[A-Z]++)(?:[-_./:!*]++|\Z))++")
+_MEASURE = re.compile(rb"\d{1,3}-[a-z]++ [a-z]")  # "24-hour links"
+_CODE = re.compile(
+    rb"[A-Za-z_]++(?:\.[A-Za-z_]++)++|Secret[A-Z][a-z]++"
+    rb"|(?:[A-Za-z_]*_|[a-z]++(?=[A-Z])(?:Api)?)?(?i:pass(?:word|wd)?|pwd|key|token|secret)"
 )
 
 
@@ -81,7 +116,8 @@ def may_hold_secret(text: bytes) -> bool:
     lowered = text.lower()
     return bool(
         any(pattern.search(lowered) for pattern in (_ADDRESS, _PRIVATE_KEY, _BEARER, _BASIC))
-        or any(_named_fields(lowered))
+        or any(_named_fields(text, lowered))
+        or any(_curl_passwords(text))
         or any(_tokens(text))
     )
 
@@ -90,7 +126,7 @@ def secret_places(text: str) -> list[Place]:
     """Where the secrets are, in order of start. They may overlap."""
     raw = _one_byte_each(text)
     lowered = raw.lower()
-    places = [*_tokens(raw), *_field_values(lowered)]
+    places = [*_tokens(raw), *_field_values(raw, lowered), *_curl_passwords(raw)]
     for pattern in (_ADDRESS, _PRIVATE_KEY, _BASIC):
         for found in pattern.finditer(lowered):
             if not _PLACEHOLDER.match(found[group := found.lastindex or 0]):
@@ -99,9 +135,22 @@ def secret_places(text: str) -> list[Place]:
     return sorted(places)
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SURE_NAME.search(_one_byte_each(name[-_NAME_CHARACTERS:])))
+
+
 def is_secret_field(name: str, value: str) -> bool:
-    ending = _one_byte_each(name[-_NAME_CHARACTERS:]).lower()
-    return _is_secret(ending, _one_byte_each(value).lower())
+    return _is_secret(_one_byte_each(name[-_NAME_CHARACTERS:]), _one_byte_each(value))
+
+
+def is_secret_pair(name: str, value: str) -> bool:
+    """As in a list of headers. Most such lists hold names alone, so the value must look random."""
+    return is_secret_field(name, value) and is_random(_one_byte_each(value))
+
+
+def is_plain_word(text: str) -> bool:
+    """Whether it could be one word of a sentence, going by its length and its vowels."""
+    return bool(re.fullmatch(r"[A-Za-z][a-z]{1,13}", text)) and not re.search(r"(?i)[^aeiouy]{5}", text)
 
 
 def address_passwords(text: str) -> list[str]:
@@ -121,36 +170,76 @@ def _tokens(text: bytes) -> Iterator[Place]:
                 yield found.span()
 
 
-def _named_fields(lowered: bytes) -> Iterator[tuple[bytes, int]]:
+def _curl_passwords(text: bytes) -> Iterator[Place]:
+    for found in _CURL_USER.finditer(text):
+        if b"curl " in text[max(0, found.start() - 500) : found.start()] and not _PLACEHOLDER.match(found[1]):
+            yield found.span(1)
+
+
+def _named_fields(text: bytes, lowered: bytes) -> Iterator[tuple[bytes, int]]:
     """The end of each name that a secret might have, and its position. They are in order for each ending."""
-    for pattern in _FIELDS:
+    for pattern in (*_FIELDS, _OPTION):
         for found in pattern.finditer(lowered):
-            name = lowered[max(0, found.end() - _NAME_CHARACTERS) : found.end()]
+            name = text[max(0, found.end() - _NAME_CHARACTERS) : found.end()]
             # An escape such as `\n` hides where a word starts.
             if _SURE_NAME.search(name) or _DOUBTFUL_NAME.search(name) or b"\\" in name:
                 yield name, found.end()
 
 
-def _field_values(lowered: bytes) -> Iterator[Place]:
+def _field_values(text: bytes, lowered: bytes) -> Iterator[Place]:
     taken = range(0)  # a name inside a long value is passed over, which keeps the search linear
-    for name, end in _named_fields(lowered):
-        if end in taken or not (found := _VALUE.match(lowered, end)):
+    for name, end in _named_fields(text, lowered):
+        if end in taken:
             continue
-        group = "quoted" if found["quoted"] else "bare"
-        value = found[group]
-        # With no quotes, "password: forgotten" is a sentence and `password=self.password` is code.
-        is_setting = found["sign"] == b"=" and not re.search(rb"pass|pwd|key|token|secret|\.", value)
-        is_literal = group == "quoted" or is_setting or (re.search(rb"\d", value) and len(value) >= 6)
-        if is_literal and _is_secret(name, value):
-            yield found.span(group)
-        if len(value) > _LONG_VALUE:
-            taken = range(*found.span(group))
+        for start, stop, is_literal in _values_after(name, end, text, lowered):
+            if is_literal and _is_secret(name, text[start:stop]):
+                yield start, stop
+            if stop - end > _LONG_VALUE:
+                taken = range(end, stop)
+
+
+def _values_after(name: bytes, end: int, text: bytes, lowered: bytes) -> Iterator[tuple[int, int, bool]]:
+    """Where each value of the name is, and whether it is written as data is."""
+    if element := _ELEMENT.match(lowered, end):
+        yield *element.span(1), name.lower().endswith(element[2][-_NAME_CHARACTERS:])
+    elif not (found := _VALUE.match(lowered, end)) or found["tag"]:
+        return
+    elif found["pair"]:  # most are lists of names, such as ["password", "email"]
+        if found["quoted"] and text.startswith((b")", b"]"), found.end()):
+            yield *found.span("quoted"), is_random(found["quoted"])
+    elif found["quoted"]:
+        is_list = found["list"]
+        while found:
+            yield *found.span("quoted"), True
+            found = _NEXT_IN_LIST.match(lowered, found.end()) if is_list else None
+    elif name.lower().endswith(b"cookie") and (more := _MORE_COOKIES.match(lowered, found.end())):
+        yield found.start("bare"), more.end(), True
+    else:
+        yield *found.span("bare"), _is_bare_literal(name, found, text)
+
+
+def _is_bare_literal(name: bytes, found: re.Match[bytes], text: bytes) -> bool:
+    """With no quotes, "password: forgotten" is a sentence and `password=self.password` is code."""
+    start, end = found.span("bare")
+    value = text[start:end]
+    if _CODE.fullmatch(value) or _MEASURE.match(text, start, end + 2):
+        return False
+    if text[found.start() : start] == b"=":
+        return True
+    is_variable = re.search(rb"[A-Z]_[A-Z]+\Z", name) and text[end : end + 1] in b"\r\n\\"
+    return len(value) >= 6 and bool(is_variable or not _WORDS.fullmatch(value))
 
 
 def _is_secret(name: bytes, value: bytes) -> bool:
-    if len(value) < 4 or _PLACEHOLDER.match(value):
+    is_sure = _SURE_NAME.search(name)
+    if not (is_sure or _DOUBTFUL_NAME.search(name)) or len(value) < 4 or _PLACEHOLDER.match(value):
         return False
-    return bool(_SURE_NAME.search(name) or (_DOUBTFUL_NAME.search(name) and is_random(value)))
+    name = name.lower()
+    if (name.endswith(b"pwd") and _FOLDER.match(value)) or (name.endswith(b"tion") and _SCHEME.match(value)):
+        return False
+    if is_random(value) or (name.endswith(b"secret") and _PASSWORD_LIKE.fullmatch(value)):
+        return True
+    return bool(is_sure) and (name.endswith(b"phrase") or not _SMALL_WORD.search(value))
 
 
 def _is_wording(text: bytes, place: Place) -> bool:

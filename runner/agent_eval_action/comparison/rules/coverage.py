@@ -8,7 +8,7 @@ from agent_eval_action.errors import suggest
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.findings import Finding, Rule
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Run, Script, Trial
+from agent_eval_action.model.runs import USAGE_METRICS, Experiment, Run, Script, Trial, stored_ids
 from agent_eval_action.scoring.graders.agent_metrics import shows_steps
 
 
@@ -113,7 +113,8 @@ def lacking(pairs: Sequence[Pair], policy: Policy) -> Iterator[tuple[str | None,
     yield from _lacks(None, "lacks_experiment", policy.experiments, known)
     # A top-level rule need fit only one experiment, and each that it fitted in the baseline.
     yield from _lacks(None, "lacks_score", policy.metrics, all_metrics)
-    yield from _lacks(None, "lacks_case", policy.required_cases, all_cases)
+    required = stored_ids(policy.required_cases, all_cases)
+    yield from _lacks(None, "lacks_case", required, all_cases)
     for pair in pairs:
         rules = pair.rules(policy)
         had = _metric_names(pair.baseline, pair.before.names) & all_metrics if pair.baseline else set()
@@ -122,7 +123,7 @@ def lacking(pairs: Sequence[Pair], policy: Policy) -> Iterator[tuple[str | None,
         ]
         yield from _lacks(pair.candidate.name, "lacks_score", due, metrics[pair])
         had = pair.before.cases.keys() & all_cases if rules.required_cases else set()
-        due = [key for key in rules.required_cases if key in had or key not in policy.required_cases]
+        due = [key for key in rules.required_cases if key in had or key not in required]
         yield from _lacks(pair.candidate.name, "lacks_case", due, pair.after.cases)
 
 
