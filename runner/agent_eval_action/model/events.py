@@ -124,6 +124,7 @@ class Item(Struct):
     expected_output: Any = None
     metadata: Any = None
     masked: "Item | None" = None  # present where the script has masks
+    with_secrets: "Item | None" = None  # ours: the masked item, where secrets were then removed from it
 
 
 class HarnessEvent(Struct, tag_field="type"):

@@ -32,6 +32,7 @@ class CaseOccurrence:
     unmasked: Case  # for checks
     occurrence: int
     occurrences: int = 1
+    with_secrets: Item | None = None  # for judges, where `case` has had secrets removed
 
     def trial_index(self, round_number: int) -> int:
         return round_number * self.occurrences + self.occurrence
@@ -60,7 +61,7 @@ def identify(items: list[Item], trials: int) -> list[CaseOccurrence]:
         if case != unmasked:
             case = replace(case, text_faithful=False)
         case.expect_digest = unmasked.expectations
-        occurrences.append(CaseOccurrence(case, unmasked, seen[key]))
+        occurrences.append(CaseOccurrence(case, unmasked, seen[key], with_secrets=item.with_secrets))
         seen[key] += 1
     for one in occurrences:
         one.occurrences = seen[one.case.id]

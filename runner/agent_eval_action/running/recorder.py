@@ -1,5 +1,6 @@
 """Writes one experiment's trials to the journal as they finish, and lets further ones start."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
@@ -11,17 +12,17 @@ from msgspec.structs import replace
 
 from agent_eval_action.model.events import Finished, WriteBack
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.privacy import Secrets
+from agent_eval_action.model.privacy import Secrets, has_hidden
 from agent_eval_action.model.run_file import GradesLine, Journal, TrialLine, add_grades
 from agent_eval_action.model.runs import Case, Failure, Grades, Trial, as_text
 from agent_eval_action.running.budget import Budget
 from agent_eval_action.running.child import Child
-from agent_eval_action.running.plans import MAX_CASE_BYTES, Assignment
+from agent_eval_action.running.plans import MAX_CASE_BYTES, Assignment, CaseOccurrence
 from agent_eval_action.running.reuse.replier import Replier
 from agent_eval_action.running.reuse.shelf import ReplySources
 from agent_eval_action.scoring.graders.checks import check
 from agent_eval_action.scoring.graders.judges import Judges
-from agent_eval_action.scoring.graders.rubrics import reads_steps
+from agent_eval_action.scoring.graders.rubrics import confuses_secrets, reads_steps
 from agent_eval_action.scoring.pricing import Prices
 from agent_eval_action.scoring.steps.exchanges import Exchange, masked_exchanges, read_exchanges
 from agent_eval_action.scoring.steps.joining import WIRE
@@ -58,6 +59,21 @@ def graded_trial(event: Finished, index: int, case: Case, masked: bool, state: "
     if len(msgspec.json.encode(output)) > MAX_CASE_BYTES:
         trial.output, trial.output_faithful = as_text(output)[:CUT_OUTPUT_CHARACTERS], False
     return trial
+
+
+def _for_judges(event: Finished, slot: CaseOccurrence, trial: Trial, state: "JobState") -> tuple[Case, Trial]:
+    """What may be written, with its secrets numbered, so that a judge sees which of them are equal."""
+    texts = (text for step in trial.steps for text in (step.input, step.output))
+    if not (slot.with_secrets or event.scrubbed or any(map(has_hidden, texts))):
+        return slot.case, trial
+    case = slot.case
+    if item := slot.with_secrets:
+        case = replace(case, input=item.input, expected=item.expected_output)
+    output = event.masked[0] if event.masked else event.output
+    secrets = state.secrets.numbered([case.input, case.expected, output])
+    event = replace(event, scrubbed=secrets.scrub(replace(event, calls=[], scrubbed=None)))
+    state = dataclasses.replace(state, secrets=secrets)
+    return secrets.scrub(case), graded_trial(event, trial.index, slot.unmasked, not case.text_faithful, state)
 
 
 def _priced_trial(event: Finished, exchanges: list[Exchange], index: int, prices: Prices) -> Trial:
@@ -136,7 +152,10 @@ class Recorder:
         masked = not slot.case.text_faithful
         trial = graded_trial(event, index, slot.unmasked, masked, state)
         stored = replier.complete(trial, event) if replier else None
-        verdicts = state.judges.submit(slot.case, trial, stored=stored) if state.policy.judges else None
+        verdicts = None
+        if state.policy.judges:
+            shown = _for_judges(event, slot, trial, state)
+            verdicts = state.judges.submit(*shown, stored=stored, afresh=bool(self.assignment.rerun))
         self._journal.append(
             TrialLine(
                 self.assignment.experiment,
@@ -165,10 +184,9 @@ class Recorder:
         for case in run.experiments[self.assignment.experiment].cases.values():
             for trial in case.trials:
                 if judges and not trial.failures and not any(s.source == "judge" for s in trial.scores):
-                    if unscorable:
-                        failure = Failure(
-                            "judge", "Interrupted", "The text to judge was withheld.", unscorable[0]
-                        )
+                    blind = [n for n, judge in judges.items() if confuses_secrets(n, judge, case, trial)]
+                    if names := unscorable + blind:
+                        failure = Failure("judge", "Interrupted", "The text to judge was withheld.", names[0])
                         self._add(case, trial, Grades(failures=[failure]))
                     else:
                         self._when_judged(self._state.judges.submit(case, trial.loaded()), case, trial)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agent_eval_action.errors import UserError
 from agent_eval_action.model.policy import Policy
-from agent_eval_action.model.privacy import HIDDEN
+from agent_eval_action.model.privacy import has_hidden
 from agent_eval_action.model.run_file import add_grades
 from agent_eval_action.model.runs import Case, Failure, Grades, Run, Step, Trial, digest
 from agent_eval_action.model.stored_steps import edited
@@ -160,13 +160,14 @@ def _unscorable(run: Run, case: Case, source: Case, trial: Trial, policy: Policy
             unscorable.add(name)
     # Judges are only ever shown masked text, so a mask takes nothing from them.
     for name, judge in policy.judges.items():
-        if not (has_steps if rubrics.reads_steps(name, judge) else run.case_text):
+        has_text = has_steps if rubrics.reads_steps(name, judge) else run.case_text
+        if not has_text or rubrics.confuses_secrets(name, judge, case, trial):
             unscorable.add(name)
     return unscorable
 
 
 def _is_scrubbed(steps: Iterable[Step]) -> bool:
-    return any(HIDDEN in (text or "") for step in steps for text in (step.input, step.output))
+    return any(has_hidden(text) for step in steps for text in (step.input, step.output))
 
 
 def _clear(trial: Trial, kept: set[str]) -> None:
@@ -202,7 +203,8 @@ def _judge(
                 record_oldest()
             if budget.stopped:
                 break
-            under_way.append((trial, judges.submit(case, trial.loaded(), names)))
+            is_rerun = not any(trial is planned for planned in case.trials)
+            under_way.append((trial, judges.submit(case, trial.loaded(), names, afresh=is_rerun)))
             asked += 1
         while under_way:
             record_oldest()

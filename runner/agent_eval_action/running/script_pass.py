@@ -116,7 +116,9 @@ class ScriptPass:
         scrubbed = secrets.scrub(event)
         if isinstance(event, events.ExperimentStarted) and isinstance(scrubbed, events.ExperimentStarted):
             scrubbed.items = [
-                item if clean == item else replace(item, masked=clean.masked or clean)
+                item
+                if clean == item
+                else replace(item, masked=clean.masked or clean, with_secrets=item.masked or item)
                 for item, clean in zip(event.items, scrubbed.items, strict=True)
             ]
         return scrubbed

@@ -83,13 +83,18 @@ class Judges:
         trial: Trial,
         only: Collection[str] | None = None,
         stored: StoredVerdicts | None = None,
+        *,
+        afresh: bool = False,
     ) -> Future[Grades]:
-        """Ask the judges about a trial. The future never raises."""
+        """Ask the judges about a trial. The future never raises.
+
+        A copy of a verdict is no new evidence, so a re-run is judged `afresh`: it reads and leaves none.
+        """
         result: Future[Grades] = Future()
         parts: list[Future[Grades]] = []
         for name, judge in self._judges.items():
             if not trial.crashed and name not in scored_by_script(trial) and (only is None or name in only):
-                parts += judge.submit(case, trial, stored)
+                parts += judge.submit(case, trial, stored, afresh)
         if not parts:
             result.set_result(Grades())
             return result
@@ -135,7 +140,9 @@ class _Judge:
         self._cache = home() / "verdicts"
         self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def submit(self, case: Case, trial: Trial, stored: StoredVerdicts | None) -> list[Future[Grades]]:
+    def submit(
+        self, case: Case, trial: Trial, stored: StoredVerdicts | None, afresh: bool
+    ) -> list[Future[Grades]]:
         try:
             if rubrics.reads_steps(self._name, self._declared):
                 trial = replace(trial, steps=ScoringContext(trial, {}).steps)
@@ -145,18 +152,27 @@ class _Judge:
             failed.set_result(Grades(failures=[self._failure(error)]))
             return [failed]
         assumed = rubrics.reads_steps(self._name, self._declared) and not shows_steps(trial)
+
+        def verdict(material: str, grades: Grades) -> Judgement:
+            if afresh:
+                return self._ask(material, grades.judge_steps)
+            return self._reused_or_new(material, trial.index, stored, grades)
+
         return [
-            self._workers.submit(self._grade, stored, step, material, assumed) for step, material in materials
+            self._workers.submit(self._grade, verdict, step, material, assumed)
+            for step, material in materials
         ]
 
     def close(self) -> None:
         self._workers.shutdown()
         self._endpoint.close()
 
-    def _grade(self, stored: StoredVerdicts | None, step: str | None, material: str, assumed: bool) -> Grades:
+    def _grade(
+        self, verdict: Callable[[str, Grades], Judgement], step: str | None, material: str, assumed: bool
+    ) -> Grades:
         grades = Grades()
         try:
-            value, reason = self._reused_or_new(material, stored, grades)
+            value, reason = verdict(material, grades)
         except Exception as error:
             grades.failures.append(self._failure(error))
         else:
@@ -167,9 +183,12 @@ class _Judge:
     def _failure(self, error: Exception) -> Failure:
         return Failure("judge", type(error).__name__, str(error), source=self._name)
 
-    def _reused_or_new(self, material: str, stored: StoredVerdicts | None, grades: Grades) -> Judgement:
+    def _reused_or_new(
+        self, material: str, trial_index: int, stored: StoredVerdicts | None, grades: Grades
+    ) -> Judgement:
         question = [READING, _base_url(self._declared), self._declared.model, self._instructions, material]
-        key = sha256(msgspec.json.encode(question)).hexdigest()
+        # Each further trial of a case gets a verdict of its own, even on the same text.
+        key = sha256(msgspec.json.encode([*question, trial_index] if trial_index else question)).hexdigest()
         if not stored:
             return self._cached_or_asked(key, material, grades.judge_steps)
         for reply in stored.find(key):

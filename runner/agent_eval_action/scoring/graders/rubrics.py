@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from agent_eval_action.model.policy import Judge
+from agent_eval_action.model.privacy import has_hidden
 from agent_eval_action.model.runs import Case, Step, Trial, as_text
 from agent_eval_action.scoring.graders.matching import targeted
 from agent_eval_action.scoring.steps.content import answer_of, cut, parsed
@@ -96,6 +97,14 @@ def materials(name: str, judge: Judge, case: Case, trial: Trial) -> list[tuple[s
         share = max(100, MAX_TRAJECTORY_CHARACTERS // (2 * len(steps) or 1))
         shared["steps"] = [_step(step, share, with_input=step.kind != "model") for step in steps]
     return [(None, as_text({**shared, "answer": _field(answer_of(trial.output))}))]
+
+
+def confuses_secrets(name: str, judge: Judge, case: Case, trial: Trial) -> bool:
+    """Whether a stored case and its trial both hold a `[secret]`. A file does not say if they are equal."""
+    if not has_hidden([case.input, case.expected]):
+        return False
+    steps = trial.steps if reads_steps(name, judge) else []
+    return has_hidden([trial.output, *((step.input, step.output) for step in steps)])
 
 
 def read_verdict(reply: str, judge: Judge, material: str = "") -> Judgement:
