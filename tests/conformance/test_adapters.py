@@ -115,8 +115,9 @@ def test_only_the_python_adapter_uses_private_parts():
     found = {path.name: private_python_names(path) for path in HARNESS.glob("python/*.py")}
     assert {"_client", "_resources", "_process_experiment_item"} <= found.pop("sdk_adapter.py")
     assert {name: used for name, used in found.items() if used} == {
-        "channel.py": {"_data", "_exit"}
-    }  # of `os`
+        "channel.py": {"_data", "_exit"},  # of `os`
+        "http_hooks.py": {"_request"},  # of aiohttp, whose public methods all bypass `request`
+    }
 
 
 @pytest.mark.slow
