@@ -72,3 +72,9 @@ def test_copies_of_a_touched_cases_bad_luck_convict_nobody():
     cases_of(run)["c0"].candidate_reruns = [trial({"accuracy": 0}, draw="new-0", reused_calls=2)] * 10
     cases_of(run)["c0"].base_reruns = [trial({"accuracy": 1})] * 10
     assert judged(run, drawn([1] * 50), GATED).suspects[0].outcome == "inconclusive"
+
+
+def test_where_the_same_replies_also_lift_a_case_fresh_ones_decide():
+    verdict, _ = comment_on(drawn([0, 1] + [1] * 48, run_id="new"), drawn([1, 0] + [1] * 48))
+    [request] = verdict.wanted
+    assert (list(request.cases), request.reuse) == (["c0"], False)

@@ -13,12 +13,13 @@ from tests.support import read_summary, write
 CALL_USD = 0.00018
 PYTHON_AGENT = """
 import httpx, json
-http = httpx.Client(headers={"Authorization": "Bearer in-a-header"})
+http = httpx.Client()
 
 def request(messages, stream):
     body = {"model": "gpt-4o-mini", "messages": messages, "stream": stream, "stream_options": {"include_usage": True}}
-    url = os.environ["MODEL_URL"] + "/v1/chat/completions?key=in-a-query" + str(time.time())
-    return http.build_request("POST", url, json=body | {"user": str(time.time())})
+    url = os.environ["MODEL_URL"] + "/v1/chat/completions?key=in-a-query&signature=" + str(time.time())
+    key = "Bearer " + ("wrong" if messages[0]["role"] == os.environ.get("WRONG_KEY") else "in-a-header")
+    return http.build_request("POST", url, json=body | {"user": str(time.time())}, headers={"Authorization": key})
 
 async def ask(messages, number):
     if number < 2:
@@ -42,8 +43,9 @@ NODE_AGENT = """
 async function ask(messages, number) {
   const fields = { stream: number % 2 === 1, stream_options: { include_usage: true }, user: `${Date.now()}` };
   const body = JSON.stringify({ model: "gpt-4o-mini", messages, ...fields });
-  const options = { method: "POST", body, headers: { Authorization: "Bearer in-a-header" } };
-  const url = `${process.env.MODEL_URL}/v1/chat/completions?key=in-a-query${Date.now()}`;
+  const key = messages[0].role === process.env.WRONG_KEY ? "wrong" : "in-a-header";
+  const options = { method: "POST", body, headers: { Authorization: `Bearer ${key}` } };
+  const url = `${process.env.MODEL_URL}/v1/chat/completions?key=in-a-query&signature=${Date.now()}`;
   const response = await (number < 2 ? fetch(new Request(url, options)) : fetch(url, options));
   return response.ok ? response.text() : raise(new Error(`HTTP ${response.status}`));
 }
@@ -61,9 +63,12 @@ NODE_RUN = 'await context.runExperiment({ name: "x", data: items(4), task: agent
 
 class Providers(FakeProviders):
     status = 200
+    seconds = 0.05
 
     def answer(self, request):
-        time.sleep(0.05)
+        time.sleep(self.seconds)
+        if "wrong" in request.headers["Authorization"]:
+            return 401, {"error": "No."}
         return super().answer(request) if self.status == 200 else (self.status, {"error": "No."})
 
 
@@ -107,6 +112,23 @@ def test_a_key_that_no_longer_works_is_not_hidden(harness, server):
     second = harness.run("--baseline", "first", expect=2)
     assert all(trial.crashed and not trial.reused_calls for trial in second.trials)
     assert "a live call to check it failed (HTTP 401)" in json.dumps(read_summary("out")["notes"])
+
+
+def test_nor_is_a_second_key(harness, server):
+    harness.script(PYTHON_RUN, NODE_RUN, PYTHON_AGENT, NODE_AGENT)
+    harness.run(expect=0, out="first")
+    second = harness.run("--baseline", "first", expect=2, env={"WRONG_KEY": "tool"})
+    assert all(trial.crashed for trial in second.trials)
+
+
+def test_nor_is_a_limit_on_time_that_the_stored_replies_would_break(harness, server):
+    harness.script(PYTHON_RUN, NODE_RUN, PYTHON_AGENT, NODE_AGENT)
+    server.seconds = 0.8
+    harness.run(expect=0, out="first")
+    server.seconds = 0
+    write("agent-eval.toml", "reuse = true\nconfirm = false\ncase_timeout_s = 1.2")
+    second = harness.run("--baseline", "first", expect=2)
+    assert any(trial.crashed for trial in second.trials)
 
 
 @pytest.mark.parametrize("guard", ["mask", "secret"])

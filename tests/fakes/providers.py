@@ -63,6 +63,8 @@ class FakeProviders(FakeServer):
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"), "not-a-real-key"),
             **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "not-a-real-key"),
             **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "LITELLM_LOCAL_MODEL_COST_MAP"), "true"),
+            **dict.fromkeys(("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "LITELLM_LOCAL_BLOG_POSTS"), "true"),
+            **dict.fromkeys(("LITELLM_LOCAL_AUTOROUTER_PRESETS", "LITELLM_LOCAL_POLICY_TEMPLATES"), "true"),
             **dict.fromkeys(("LANGSMITH_TRACING", "TRACELOOP_TELEMETRY"), "false"),
             **dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "PYDANTIC_AI_NO_BANNER"), "1"),
             "AWS_DEFAULT_REGION": "us-east-1",

@@ -27,7 +27,7 @@ def test_the_harness_imports_only_what_the_sdk_brings():
                 imported |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.level != 1:
                 imported.add("." * node.level + node.module.split(".")[0])
-    assert imported - sys.stdlib_module_names == {"langfuse", "opentelemetry", "httpx"}
+    assert imported - sys.stdlib_module_names == {"langfuse", "opentelemetry", "httpx", "pydantic"}
 
 
 def test_a_plain_run_loads_no_heavy_library():

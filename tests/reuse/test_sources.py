@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -184,6 +185,31 @@ def test_an_old_reply_or_another_model_or_a_schedule_makes_the_run_live(model, p
     monkeypatch.setenv("GITHUB_EVENT_NAME", "schedule")
     calls, outcome = paid(first.folder)
     assert calls == 8 and "scheduled run" in note(outcome)
+
+
+def test_a_reply_that_took_longer_than_the_timeout_is_not_reused(model, paid):
+    model.reply = lambda body: time.sleep(0.6) or "late"
+    paid(out=Path("first"))
+    model.reply = lambda body: "prompt"
+    script(AGENT.replace("httpx.Client(", "httpx.Client(timeout=0.5, "))
+    assert paid("first")[0] == 8
+
+
+def test_a_noisy_judge_in_an_evaluator_is_asked_afresh_where_its_request_changed(model, paid):
+    judged = AGENT.replace("def right(*, input,", "def right(*, input, output,").replace(
+        'input not in SETTINGS.get("break", [])', 'ask(f"Judge {input} {output}") == "good"'
+    )
+    script(judged)
+    change('[metrics.right]\nbetter = "higher"')
+    model.reply = lambda body: "good"
+    paid(out=Path("first"))
+    slips = ["bad"]
+    model.reply = lambda body: (
+        slips.pop() if slips and "Judge 0" in str(body) and "." in str(body) else "good"
+    )
+    script(judged.replace("return [ask(text), ask(text)]", 'return [ask(text), ask(text), "."]'))
+    experiment = only(paid("first")[1])
+    assert (experiment.heading, experiment.flaky, experiment.reached) == ("passed", ["c0"], 4)
 
 
 def test_a_named_file_makes_the_run_live(paid):

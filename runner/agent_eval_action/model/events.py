@@ -22,6 +22,8 @@ MODEL_PATH = (
     r"((streamG|g)enerateContent|embedContent|batchEmbedContents|(streamR|r)awPredict|predict))$"
 )
 # The headers that choose what a model does. No other leaves the harness, and these only enter a digest.
+# In a line of `name: value`. An AWS signature differs in each request, so only its key's id counts.
+MODEL_CREDENTIALS = r"^(authorization|(x-(goog-)?)?api-key|openai-(organization|project)): [^,]*"
 MODEL_SETTINGS = (
     r"^(anthropic-(beta|version)|openai-beta|x-amzn-bedrock-.+|x-portkey-(config|provider)|.*-model(-.+)?)$"
 )
@@ -46,6 +48,7 @@ class Job(Struct):
     model_path: str = MODEL_PATH
     model_body: str = MODEL_BODY
     model_settings: str = MODEL_SETTINGS
+    model_credentials: str = MODEL_CREDENTIALS
 
 
 class Replay(Struct):
@@ -105,6 +108,8 @@ class ModelCall(Struct, gc=False):
     query: str = ""  # this and `settings` tell requests apart, and are never stored
     settings: dict[str, str] = {}  # the headers that `MODEL_SETTINGS` matches, by their lower-case names
     reused: str | None = None  # the id of the stored reply that it was given
+    key_number: int = 0  # which of the process's sets of credentials it carries
+    timeout_s: float | None = None  # how long its client would wait
 
 
 class Answer(Struct):
@@ -116,6 +121,7 @@ class Answer(Struct):
     body: str = ""
     binary: bool = False
     content_type: str = ""
+    wait_s: float = 0  # before the script gets the reply
 
 
 class Item(Struct):

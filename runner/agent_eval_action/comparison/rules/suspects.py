@@ -160,11 +160,14 @@ def find_flips(
     )
     flips = []
     for name, better in watched:
+        # Where the same replies also lifted a case, the code may only have picked other luck from them.
+        before, after = pair.before.by_case(name), pair.after.by_case(name)
+        rose = any(loss(after.get(key, nan) - before.get(key, nan), better) < 0 for key in pair.same_replies)
         for fall in _falls(pair, name, better):
             key = fall.case_id
             vanished = name not in pair.after.trials[key][0]
             crashed = vanished and bool(cases[key].trials[0].failures)
-            sides, same = (cases[key], pair.before.cases[key]), key in pair.same_replies
+            sides, same = (cases[key], pair.before.cases[key]), key in pair.same_replies and not rose
             flips.append(Flip(*sides, baseline_id, name, better, fall, vanished, crashed, same))
     for flip in flips:
         flip.level = CASE_BUDGET / len(flips)

@@ -1,5 +1,6 @@
 // Gives each trial the model calls that it makes with `fetch`, as raw requests and replies.
 // The parent reads them.
+import { setTimeout as sleep } from "node:timers/promises";
 import { askAside, job } from "./channel.mjs";
 import { otelApi } from "./sdk_adapter.mjs";
 import { ownerOfCall } from "./spans.mjs";
@@ -7,6 +8,8 @@ import { ownerOfCall } from "./spans.mjs";
 const MODEL_PATH = new RegExp(job.model_path);
 const MODEL_BODY = new RegExp(job.model_body);
 const MODEL_SETTINGS = new RegExp(job.model_settings);
+const MODEL_CREDENTIALS = new RegExp(job.model_credentials);
+const keyNumbers = new Map();
 
 const now = () => Date.now() * 1e6; // the clock that spans start on
 
@@ -38,7 +41,9 @@ async function watched(url, resource, options, send) {
     const query = new URL(resource.url ?? resource).search.slice(1);
     const body = options?.body ?? (await resource.clone().text());
     const request = typeof body === "string" ? body : new TextDecoder().decode(body);
-    [call, trial] = begin({ url, request, query, settings });
+    const keys = headers.flatMap((header) => header.join(": ").match(MODEL_CREDENTIALS)?.[0] ?? []).join();
+    if (!keyNumbers.has(keys)) keyNumbers.set(keys, keyNumbers.size);
+    [call, trial] = begin({ url, request, query, settings, key_number: keyNumbers.get(keys) });
   } catch {} // a body that is a stream or a form cannot be read without using it up
   if (!call) return send();
   const stored = trial.reuse && (await storedResponse(trial.entry, call, () => send(resource.clone?.())));
@@ -78,6 +83,7 @@ async function storedResponse(entry, call, send) {
     answer = await askAside({ type: "probed", entry, call: callRecord(probe), question: answer.answers });
   }
   if (!answer.reply_id) return undefined;
+  if (answer.wait_s) await sleep(answer.wait_s * 1000);
   const body = Buffer.from(answer.body, answer.binary ? "base64" : "utf8");
   Object.assign(call, { reused: answer.reply_id, status: 200, chunks: [body], end_ns: now() });
   const response = new Response(body, { statusText: "OK", headers: { "content-type": answer.content_type } });

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import dataclasses
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -34,6 +35,8 @@ def stored_reply(channel: Channel, call: WatchedCall, send: Callable[[], tuple[i
         finally:
             verdict = _ask(channel, "probed", probe, question=answer["answers"])
         answer = verdict.result()
+    if answer["wait_s"]:
+        time.sleep(answer["wait_s"])
     return _taken(call, answer)
 
 
@@ -59,6 +62,9 @@ async def stored_reply_async(
         finally:
             verdict = _ask(channel, "probed", probe, question=answer["answers"])
         answer = await asyncio.wrap_future(verdict)
+    if answer["wait_s"]:
+        with call.sending():
+            await asyncio.sleep(answer["wait_s"])
     return _taken(call, answer)
 
 

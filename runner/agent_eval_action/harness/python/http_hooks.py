@@ -79,6 +79,7 @@ def _wrap_send(
             response = send(self, request, *arguments, **options)
             return response.status_code, response.read() if hasattr(response, "read") else response.content
 
+        call.timeout_s = _read_timeout(request, options)
         if reply := stored_reply(watcher.channel, call, probe):
             return respond(request, *reply, options.get("stream"))
         with call.sending():
@@ -89,6 +90,14 @@ def _wrap_send(
         return response
 
     client.send = watched
+
+
+def _read_timeout(request: Any, options: dict[str, Any]) -> float | None:
+    """httpx keeps it on the request. `requests` passes a number, or the second of two."""
+    with suppress(Exception):
+        timeout = options.get("timeout") or request.extensions["timeout"]["read"]
+        return float(timeout[1] if isinstance(timeout, tuple) else timeout)
+    return None
 
 
 def _hook_httpx(httpx: Any, watcher: CallWatcher) -> None:
@@ -140,6 +149,7 @@ def _hook_httpx(httpx: Any, watcher: CallWatcher) -> None:
             response = await send(self, request, *arguments, **options)
             return response.status_code, await response.aread()
 
+        call.timeout_s = _read_timeout(request, options)
         if reply := await stored_reply_async(watcher.channel, call, probe):
             return await stored_responses.for_async_httpx(httpx, request, *reply, options.get("stream"))
         with call.sending():

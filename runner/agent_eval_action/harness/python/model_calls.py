@@ -30,6 +30,8 @@ class WatchedCall:
     query: str
     settings: dict[str, str]
     recording: Recording
+    key_number: int = 0
+    timeout_s: float | None = None
     reused: str | None = None
     start_ns: int = field(default_factory=time.time_ns)
     end_ns: int = 0
@@ -75,6 +77,8 @@ class WatchedCall:
             "query": self.query,
             "settings": self.settings,
             "reused": self.reused,
+            "key_number": self.key_number,
+            "timeout_s": self.timeout_s,
         }
 
 
@@ -83,6 +87,8 @@ class CallWatcher:
         self.channel = session.channel
         self._collector = session.collector
         self._settings = re.compile(session.job["model_settings"], re.IGNORECASE)
+        self._credentials = re.compile(session.job["model_credentials"], re.IGNORECASE)
+        self._key_numbers: dict[frozenset[str], int] = {}
         self._path = re.compile(session.job["model_path"])
         self._body = re.compile(session.job["model_body"].encode())
 
@@ -110,6 +116,9 @@ class CallWatcher:
             }
             parent = trace.format_span_id(span.span_id)
             call = WatchedCall(without_keys, bytes(body), parent, judge, address.query, settings, recording)
+            found = (self._credentials.match(f"{name}: {value}") for name, value in headers.items())
+            keys = frozenset(match[0] for match in found if match)
+            call.key_number = self._key_numbers.setdefault(keys, len(self._key_numbers))
             recording.calls.append(call)
             return call
         except Exception:

@@ -27,7 +27,7 @@ NumberedLine = tuple[int, bytes]  # a case's place in the list, and its JSON
 
 
 @dataclass
-class Shelf:
+class CaseBlocks:
     """Blocks of cases, within a size."""
 
     room: float
@@ -92,10 +92,10 @@ def pack(summary: Summary, run: Run, baseline: Run | None, max_bytes: int = MAX_
         # JSON holds no bare tab, so the script can read the texts alone.
         return encoded(table.texts) + b"\t" + encoded(case)
 
-    listed = Shelf(LIST_SHARE * max_bytes, LIST_SHARE * MAX_UNPACKED_BYTES)
+    listed = CaseBlocks(LIST_SHARE * max_bytes, LIST_SHARE * MAX_UNPACKED_BYTES)
     listed.fill((place, encoded(one.listed(key))) for place, (one, key, _) in enumerate(order))
     places = [place for block in listed.places for place in block]
-    whole = Shelf(max_bytes - sum(map(len, listed.blocks)), MAX_UNPACKED_BYTES)
+    whole = CaseBlocks(max_bytes - sum(map(len, listed.blocks)), MAX_UNPACKED_BYTES)
     whole.fill((row, whole_case(place)) for row, place in enumerate(places))
     contents = {
         "run": digest([run.id, run.created_at]),

@@ -1,4 +1,4 @@
-"""One live call for each endpoint and model shows that the key works, and which model answers now."""
+"""One live call for each endpoint, model and key shows that the key works, and which model answers now."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from agent_eval_action.model.events import Asking, ModelCall
 from agent_eval_action.running.reuse.storable import answering_model, is_whole
 
 ATTEMPTS = 3  # where the server is busy or out of reach
-Address = tuple[str, str]
+Address = tuple[str, str, int]
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Answers a harness's questions about model requests, and gives each trial the replies to store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agent_eval_action.model.events import Answer, Asking, Finished, ModelCall, Probed
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Secrets
-from agent_eval_action.model.runs import Run, Step, StoredReply, Trial, digest
+from agent_eval_action.model.runs import Experiment, Run, Step, StoredReply, Trial, digest
 from agent_eval_action.running.plans import Assignment
 from agent_eval_action.running.reuse import misses
 from agent_eval_action.running.reuse.probes import Probes
@@ -29,6 +29,7 @@ from agent_eval_action.text import quoted
 @dataclass
 class OpenTrial:
     shelf: Shelf
+    paced: bool  # its replies take as long as they first did
     given: dict[str, StoredReply] = field(default_factory=dict)  # by id
     first_miss: RequestKey | None = None  # the agent's first request that no stored trial had sent
 
@@ -62,6 +63,8 @@ class Replier:
         else:
             self._experiments = [e for run in self._sources.runs if (e := run.counterpart(own, self._run))]
         assignment.plan.reuse = bool(self._experiments)
+        due = {slot.case.id for slot, _ in assignment.targets.values()}
+        self._slowest = _slowest_case(self._experiments, own.cases if own and assignment.rerun else due)
 
     def asked(self, event: Asking) -> None:
         if answer := self._answer(event):
@@ -96,7 +99,7 @@ class Replier:
         seen = sum(step.kind in MODEL_CALLS and not step.error for step in trial.steps)
         unseen = max(0, seen - len(agents))
         is_known = agents and not unseen and not trial.steps_missing
-        trial.draw = digest(sorted(agents)) if is_known else uuid4().hex[:16]
+        trial.draw = digest(sorted(ids[n] for n in counted)) if is_known else uuid4().hex[:16]
         trial.reused_calls = sum(bool(call.reused) for call in event.calls)
         trial.live_calls = len(counted) - trial.reused_calls + unseen
         keeps = self._run.step_text and not self._assignment.rerun
@@ -121,7 +124,7 @@ class Replier:
                 shelf = Shelf([trial for case in cases for trial in case.trials[:1]], None)
             else:
                 shelf = Shelf([t for case in cases for t in case.trials if t.index == index], self._files)
-            self._open[entry] = OpenTrial(shelf)
+            self._open[entry] = OpenTrial(shelf, paced=slot.case.id == self._slowest)
         return self._open[entry]
 
     def _answer(self, event: Asking) -> Answer | None:
@@ -141,6 +144,9 @@ class Replier:
         self._agent_matched |= not event.call.judge
         if not replies:
             return live
+        if event.call.timeout_s and replies[0].duration_s > event.call.timeout_s:
+            self._note("timeout")
+            return live
         if not self._assignment.rerun:
             if failure := probes.failures.get(key.endpoint):
                 self._note("refused", quoted(key.endpoint[1] or replies[0].model or "a model"), failure)
@@ -158,7 +164,8 @@ class Replier:
         reply = replies[0]
         opened.shelf.take(reply)
         opened.given[reply.id] = reply
-        return Answer(event.number, False, reply.id, reply.body, reply.binary, _content_type(reply))
+        wait_s = reply.duration_s if opened.paced and not event.call.judge else 0
+        return Answer(event.number, False, reply.id, reply.body, reply.binary, _content_type(reply), wait_s)
 
     def _to_store(
         self, event: Finished, ids: list[str], keys: list[RequestKey | None], opened: OpenTrial
@@ -216,6 +223,17 @@ class Replier:
     def _note(self, reason: str, *details: str) -> None:
         if reason not in self._notes:
             self._notes[reason] = self._secrets.scrub(misses.WHY_LIVE[reason].format(*details))
+
+
+def _slowest_case(sources: list[Experiment], due: Collection[str]) -> str | None:
+    """A deadline in the agent that would cut any case short would cut this one."""
+    seconds = {
+        key: sum(reply.duration_s for reply in case.trials[0].replies if reply.parts)
+        for source in reversed(sources)
+        for key, case in source.cases.items()
+        if key in due and case.trials
+    }
+    return max(seconds, key=seconds.__getitem__, default=None)
 
 
 def _first_call(trial: Trial) -> list[Step]:

@@ -35,6 +35,7 @@ STATE_TOOLS = {
     "a remote MCP server": re.compile("mcp", re.IGNORECASE),
     "the web": re.compile("web_?(search|fetch)|google_?(search|maps)|url_?context|x_search", re.IGNORECASE),
 }
+SEARCHING_MODEL = re.compile(r":online$|-search-(preview|api)|(^|/)(sonar|compound)\b|deep-research")
 LINK_FIELDS = {"url", "uri", "image_url", "file_url", "fileUri", "file_uri"}
 
 
@@ -42,7 +43,7 @@ LINK_FIELDS = {"url", "uri", "image_url", "file_url", "fileUri", "file_uri"}
 class RequestKey:
     digest: str
     parts: dict[str, str]  # a short digest of each field, to say which one differs
-    endpoint: tuple[str, str]  # the address and the model that was asked for
+    endpoint: tuple[str, str, int]  # the address, the model that was asked for, and which credentials
     server_state: str | None  # what the request names on the server, which may have changed
 
 
@@ -52,6 +53,7 @@ def key_of_request(call: ModelCall) -> RequestKey | None:
     if not isinstance(body, dict) or "\ufffd" in call.request:
         return None
     query = sorted(pair for pair in parse_qsl(call.query, True) if not CREDENTIAL.search(pair[0]))
+    keys = [value for name, value in parse_qsl(call.query) if name.lower().endswith("key")]
     try:
         parts = {name: _canonical(body[name]) for name in sorted(body.keys() - LABELS)}
         parts |= {"(address)": [call.url, query], "(headers)": sorted(call.settings.items())}
@@ -62,7 +64,7 @@ def key_of_request(call: ModelCall) -> RequestKey | None:
     return RequestKey(
         sha256(msgspec.json.encode([call.judge, digests])).hexdigest(),
         {name: whole[:6] for name, whole in digests.items()},
-        (STREAMED.sub("", call.url).lower(), as_text(body.get("model"))),
+        (STREAMED.sub("", call.url).lower(), as_text(body.get("model")), hash((call.key_number, *keys))),
         state,
     )
 
@@ -86,7 +88,11 @@ def _server_state(url: str, body: dict[str, Any]) -> Iterator[str]:
         or "@preset/" in model
     ):
         yield "a stored prompt with no version"
-    if model.endswith(":online"):
+    plugins = body.get("plugins")
+    searches = isinstance(plugins, list) and any(
+        isinstance(one, dict) and one.get("id") == "web" for one in plugins
+    )
+    if searches or SEARCHING_MODEL.search(model):
         yield "the web"
     if isinstance(guard := body.get("guardrailConfig"), dict) and guard.get("guardrailVersion") == "DRAFT":
         yield "a draft guardrail"

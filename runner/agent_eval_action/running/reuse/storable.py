@@ -68,6 +68,8 @@ def reply_texts(call: ModelCall) -> list[Any]:
     for path, text in _strings(messages, ""):
         pieces[path].append(text)
     texts: list[Any] = [("" if len(messages) > 1 else "\n").join(one) for one in pieces.values()]
+    # An answer in JSON may spell a name with escapes, which no mask would find.
+    texts += [parsed(text) for text in texts if "\\u" in text]
     try:
         return texts + [tool.arguments for tool in read_reply(messages).tools]  # a mask may go by their names
     except MALFORMED:
