@@ -237,3 +237,28 @@ def test_labels_added_in_langfuse_are_held_against_the_judge():
         done = agent_eval("notebook", "agreement", "langfuse:nightly", *settings, env=server.env)
     assert done.returncode == 0, done.stdout
     assert "<b>0.7500</b>" in Path("out/agreement.html").read_text(encoding="utf-8")
+
+
+def test_agreement_withholds_the_text_that_the_policy_does():
+    runs = [saved("run", agent_run(failing=20))]
+    options = {"runs": runs, "first": "judge", "second": "style"}
+    texts = ("question", "wrong answer", "a judge's reason")
+    assert all(text in text_of(show("agreement", **options)) for text in texts)
+    shown = text_of(show("agreement", **options, config=write("private.toml", "case_text = false")))
+    assert not any(text in shown for text in texts)
+
+
+@pytest.mark.parametrize("words", [("pass", "fail"), ("no", "yes")])
+def test_a_pass_is_0_against_a_score_that_is_better_low(words):
+    write("agent-eval.toml", '[metrics.leaked]\nbetter = "lower"')
+    labels = write("labels.csv", "id,label\n000,{0}\n001,{1}\n002,{0}".format(*words))
+    ratings = load_ratings(rated(leaked=[False, True, False]), labels=labels)
+    assert (concordance(ratings).kappa, ratings.pass_is_zero) == (1, "pass" in words)
+
+
+def test_labels_of_one_experiment_choose_it():
+    run = LoadedRun("run", with_second_experiment(agent_run(2)))
+    labels = write("labels.csv", "experiment,id,label\nbilling,case-5,pass")
+    assert list(load_ratings(run, labels=labels).matched["case"]) == ["case-5"]
+    with pytest.raises(UserError, match=r"no row about `support`.*labels: billing"):
+        load_ratings(run, labels=labels, experiment="support")

@@ -12,7 +12,7 @@ from agent_eval_action.kit.history import load_history
 from agent_eval_action.kit.ratings import load_ratings
 from agent_eval_action.model.runs import Step
 from agent_eval_action.scoring.pricing import Prices
-from tests.kit.support import POLICY, agent_run, saved
+from tests.kit.support import POLICY, agent_run, saved, show, text_of
 from tests.support import make_run, recorded_run, trial, write
 
 
@@ -80,3 +80,25 @@ def test_one_run_stands_for_a_list(form):
     assert len(one_case.find(run)) == len(load_history(run).points) == 1
     assert len(load_ratings(run).table) == 3
     assert not cost.change(run).blocks
+
+
+def test_a_stored_verdict_gives_way_to_a_policy_that_withholds_its_text():
+    runs = {"paths": [saved("new", agent_run(failing=9, day=1))], "baseline": [saved("old", agent_run())]}
+    compare_stored(Options(**runs, config=write("open.toml", POLICY), out=Path("out"), notebook=False))
+    stored = {"run": "out", "baseline": "out/baseline.jsonl", "summary": "out/summary.json"}
+    assert "wrong answer" in text_of(show("report", **stored, config="open.toml"))
+    private = write("private.toml", f"case_text = false\n{POLICY}")
+    text = text_of(show("report", **stored, config=private))
+    assert "wrong answer" not in text
+    assert "Judged afresh, as the stored verdict (regression)" in text
+    assert not load_comparison(**stored, config=private).run.record.case_text
+
+
+def test_a_case_that_crashed_in_the_baseline_is_not_new():
+    result = compare(LoadedRun("new", agent_run(3)), LoadedRun("old", agent_run(2, crashing=1)))
+    assert list(result.cases().change)[::2] == ["not_compared", "new"]
+
+
+def test_a_run_with_no_cost_has_a_column_of_unknown_costs():
+    cases = LoadedRun("run", make_run({"a": trial({"accuracy": 1})})).cases()
+    assert list(cases.cost_usd.isna()) == [True]

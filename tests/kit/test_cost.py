@@ -112,3 +112,22 @@ def test_recorded_runs_of_50_and_20_cases_meet_on_the_20(reference):
     assert [bill.label for bill in bills] == names
     assert [bill.mean("reward") for bill in bills] == [0.15, 0.5]
     assert [bill.mean("cost_usd") for bill in bills] == [None, pytest.approx(0.0392, abs=5e-5)]
+
+
+def test_each_experiment_is_named_and_plotted_by_itself():
+    def run(label, model):
+        made, other = priced(label, WHOLE), priced(label, None, model).record.experiments["support"]
+        other.name, other.position = "billing", 1
+        for case in other.cases.values():
+            case.digest = "another question"
+        made.record.experiments["billing"] = other
+        return made
+
+    bills = spending.bills([run("new", "mystery"), run("old", "house")])
+    labels = ["new: support", "mystery: billing", "old: support", "house: billing"]
+    assert [bill.label for bill in bills] == labels
+    plotted = [set(one.legend_entries) for one in cost.trade_offs(bills).charts]
+    assert plotted == [set(labels[::2]), set(labels[1::2])]
+    text = text_of(cost.breakdown(bills).outputs())
+    assert "mystery: billing has no whole figure" in text
+    assert "Showing" not in text

@@ -79,3 +79,14 @@ def test_an_incomplete_run_is_a_breach_and_no_baseline():
 def test_an_empty_history_names_the_command_that_fills_it():
     with pytest.raises(UserError, match="agent-eval history"):
         load_history(["."])
+
+
+def test_differences_are_of_the_worst_trial_and_no_text_is_cut():
+    new = agent_run(1, trials=3)
+    worst = agent_run(1, failing=1).experiments["support"].cases["case-0"].trials[0]
+    worst.index, worst.output, worst.steps[1].input = 2, "word " * 3000 + "the end", "step " * 900 + "its end"
+    new.experiments["support"].cases["case-0"].trials[2] = worst
+    runs = [saved("new", new), saved("old", agent_run(1))]
+    text = text_of(show("case", runs=runs, case="case-0"))
+    assert all(part in text for part in ("From old to new, trial 3", "lookup dropped", "the end", "its end"))
+    assert "From new, trial 1 to new, trial 3" in text_of(show("case", runs=runs[:1], case="case-0"))

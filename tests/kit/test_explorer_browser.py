@@ -329,3 +329,42 @@ def test_the_page_reads_in_both_themes_and_both_widths(visit):
         }).concat(box.getBoundingClientRect().x + box.clientWidth / 2)"""
     )
     assert box < mark < word  # the Arabic line stands on the right, and ends on its left
+
+
+def test_sorting_follows_a_scores_direction_and_counts_a_crash_as_its_worst(visit):
+    def answer(accuracy, toxicity, tone="warm", model="small"):
+        scores = {"accuracy": accuracy, "toxicity": toxicity, "tone": tone}
+        return trial(scores, steps=[Step("m", "model", "chat", model=model)])
+
+    new = {
+        "better": answer(0.9, 0.1, "icy"),
+        "worse": answer(0.5, 0.8, model="huge"),
+        "crash": trial(crash="x"),
+    }
+    old = {key: answer(0.7, 0.5) for key in new}
+    page = visit(report_page(make_run(new), make_run(old), f'{POLICY}[metrics.toxicity]\nbetter = "lower"'))
+    for order in ("toxicity, worst change first", "accuracy, lowest first"):
+        page.get_by_label("Sort").select_option(label=order)
+        expect(listed(page)).to_have_text(["crash", "worse", "better"])
+    page.get_by_label("Score", exact=True).select_option(label="accuracy fell (2)")
+    page.get_by_role("button", name="Clear").click()
+    listed(page).nth(1).click()
+    page.get_by_label("Hide scores").check()
+    expect(listed(page)).to_have_text(list(new))
+    expect(page.locator("[aria-selected=true] .name")).to_have_text("worse")
+    expect(opened(page)).to_have_text("worse")
+    for word, key in (("icy", "better"), ("huge", "worse")):
+        page.get_by_role("searchbox").fill(word)
+        expect(listed(page)).to_have_text([key])
+
+
+@pytest.mark.parametrize("name", ["cost", "case"])
+def test_no_column_is_cut_off_on_a_phone(visit, name):
+    new = agent_run(1, trials=5, day=1)
+    new.experiments["support"].cases["case-0"].trials[0].scores[-1].comment = "unbroken" * 20
+    runs = [saved("new", new), saved("old", agent_run(1, trials=5))]
+    Path("page.html").write_text(page_of(show(name, runs=runs)), encoding="utf-8")
+    page = visit(Path("page.html").resolve().as_uri(), viewport={"width": 390, "height": 900})
+    assert (
+        max(page.locator(".scroll").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")) == 0
+    )

@@ -250,3 +250,21 @@ def test_drawing_for_a_phone_leaves_the_figure_as_it_was():
 def test_the_cases_section_of_an_earlier_copy_of_the_report_still_shows():
     summary = summary_of(agent_run(failing=9), agent_run(), GATE)
     assert "wrong answer" in text_of(report.cases(summary, limit=20).outputs())
+
+
+def test_a_case_that_breaks_a_limit_or_crashed_is_never_passing():
+    def answer(quality):
+        return trial({"accuracy": True, "quality": quality})
+
+    made = {
+        "low": [answer(0.9), answer(0.4)],
+        "crash": [answer(0.9), trial(crash="boom")],
+        "fine": [answer(0.5)],
+    }
+    listed, whole, _ = cases_of(make_run(made), None, Policy(metrics={"quality": MetricRule(case_min=0.5)}))
+    assert {key: case["outcomes"][-1] for key, case in listed.items()} == {
+        "low": "failing",
+        "crash": "failing",
+        "fine": "passing",
+    }
+    assert [one["result"] for one in whole["low"]["trials"]] == ["passed", "failed"]

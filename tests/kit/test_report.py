@@ -13,7 +13,7 @@ from agent_eval_action.kit import one_case, plots, report
 from agent_eval_action.kit.api import LoadedRun, compare, load_run
 from agent_eval_action.kit.markup import Section
 from agent_eval_action.model.policy import MetricRule, Policy
-from agent_eval_action.model.summary import Attribution, Share
+from agent_eval_action.model.summary import Attribution, Share, Spent
 from agent_eval_action.reports.notebook.process import find_notebook
 from tests.kit.support import (
     NOTEBOOKS,
@@ -149,3 +149,11 @@ def test_the_api_gives_tidy_frames_and_the_gates_verdict():
 def test_the_table_says_where_it_differs_from_the_mean_of_the_scored_cases():
     (experiment,) = summary_of(agent_run(crashing=2), agent_run(), GATE).experiments
     assert "a crash counts as the worst score" in report.metrics_table(experiment)
+
+
+def test_the_banner_says_how_far_the_change_reached_and_what_was_paid():
+    summary = summary_of(agent_run(day=1), agent_run(), GATE)
+    summary.experiments[0].reached, summary.spent = 3, Spent(4, 17, 0.02)
+    assert "The change reached 3 of 20 cases. 4 model calls, $0.02" in text_of(
+        report.verdict(summary).outputs()
+    )

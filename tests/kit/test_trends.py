@@ -140,3 +140,16 @@ def test_a_partly_priced_run_is_a_gap_and_no_saving():
     (panel,) = [axes for axes in figure.axes if "Cost" in axes.get_title("left")]
     assert list(panel.lines[0].get_ydata()) == pytest.approx([0.01, float("nan"), 0.01], rel=0.1, nan_ok=True)
     assert "Cost per case" not in text_of(trends.shifts(history).outputs())
+
+
+def test_crashes_are_drawn_as_the_worst_score_and_no_factor_overprints_a_title():
+    write("agent-eval.toml", POLICY)
+    runs = [
+        agent_run(failing=4, cost=1e-7),
+        agent_run(crashing=8, cost=1e-7, day=1),
+        agent_run(crashing=20, day=2),
+    ]
+    (figure,) = trends.over_time(load_history([saved(run.id, run) for run in runs])).charts
+    assert list(figure.panels[0].lines[0].get_ydata()) == [0.8, 0.6, 0]
+    figure.svg()
+    assert not any(axes.yaxis.get_offset_text().get_text() for axes in figure.panels)

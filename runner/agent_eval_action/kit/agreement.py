@@ -63,6 +63,8 @@ def overview(ratings: Ratings) -> Section:
     ]
     first, second = ratings.names
     pairs = f"`{first}` against `{second}`, on the {count(found.pairs, 'answer')} with both."
+    if ratings.pass_is_zero:
+        pairs += " The policy wants the score low, so pass counts as 0 and fail as 1."
     if found.bias and not numbers.is_zero(found.bias):
         side = "higher" if found.bias > 0 else "lower"
         pairs += f" On average the first is {numbers.number(abs(found.bias))} {side}."

@@ -25,7 +25,7 @@ from agent_eval_action.kit.loading import (
     open_run,
 )
 from agent_eval_action.model.baseline import Baseline
-from agent_eval_action.model.policy import load_policy
+from agent_eval_action.model.policy import Policy, load_policy
 from agent_eval_action.model.run_file import BASELINE_FILE, beside_run
 from agent_eval_action.model.runs import UNDATED, Run
 from agent_eval_action.model.summary import SUMMARY_FILE, Status, Summary, read_summary
@@ -103,6 +103,7 @@ def load_comparison(
     """A comparison with the verdict stored in `summary`. Without one, it is judged afresh.
 
     An output folder given alone brings its baseline and, unless `config` names a policy, its verdict.
+    A stored verdict quotes cases and steps, so it is set aside if `config` withholds text that the run has.
     """
     if baseline is ... and summary is ...:
         baseline = beside_run(fspath(run), BASELINE_FILE)
@@ -118,7 +119,16 @@ def load_comparison(
             raise UserError(
                 f"The stored verdict is not about `{side.label}`. Set `summary` to None to judge afresh."
             )
+    if config and _withholds_more(load_policy(Path(config)), found.run.record):
+        found = compare(found.run, found.baseline, config=config)
+        found.summary.notes.append(
+            f"Judged afresh, as the stored verdict ({stored.heading}) quotes text that the policy withholds."
+        )
     return found
+
+
+def _withholds_more(policy: Policy, run: Run) -> bool:
+    return run.case_text and (not policy.case_text or (run.step_text and policy.step_text is False))
 
 
 def _loaded(run: LoadedRun | Reference, candidate: Run | None = None) -> LoadedRun:

@@ -27,7 +27,8 @@ def case_frame(
         if before is None and key in pair.before.trials:
             before = pair.before.cases[key].trials[0]
         outputs = (as_text(trial.output) if trial else None for trial in (before, after))
-        change = "edited" if change == "new" and key in edited else change
+        if change == "new" and key in pair.before.cases:
+            change = "edited" if key in edited else "not_compared"
         rows[key] = (change, as_text(case.input), as_text(case.expected), *outputs)
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="case"), TEXTS)
     names = list(dict.fromkeys([*pair.after.scores, *pair.before.scores, *USAGE_METRICS]))

@@ -19,7 +19,7 @@ from agent_eval_action.kit.markup import (
     table,
     tag,
 )
-from agent_eval_action.kit.run_names import names_by_difference
+from agent_eval_action.kit.run_names import names_by_difference, twin_names
 from agent_eval_action.kit.spending import RunCost, cost_gap, priced_alike
 from agent_eval_action.model.runs import USAGE_METRICS, as_text
 from agent_eval_action.reports import numbers
@@ -57,6 +57,8 @@ def overview(bills: Sequence[RunCost]) -> Section:
 def _caveats(bills: Sequence[RunCost]) -> Iterator[str]:
     if not all(bill.comparable for bill in bills):
         yield "No case is in every run, so each is shown on its own cases. The figures cannot be compared."
+    elif len(_on_same_cases(bills)) > 1:
+        yield "The experiments have different cases. Only rows with the same cases can be compared."
     for bill in bills:
         if (shared := len(bill.experiment.cases)) < len(bill.whole.cases):
             cases = count(len(bill.whole.cases), "case")
@@ -67,13 +69,28 @@ def _caveats(bills: Sequence[RunCost]) -> Iterator[str]:
             yield f"In `{bill.label}`, a crash counts as the worst score, and its cost and time are left out."
 
 
+def _on_same_cases(bills: Sequence[RunCost]) -> list[list[RunCost]]:
+    groups: list[list[RunCost]] = []
+    for bill in bills:
+        if group := next((group for group in groups if bill.has_cases_of(group[0])), None):
+            group.append(bill)
+        else:
+            groups.append([bill])
+    return groups
+
+
 def trade_offs(bills: Sequence[RunCost]) -> Section:
-    """Quality against cost and against latency, a point for each run."""
-    score = bills[0].score if bills else None
+    """Quality against cost and against latency: a chart for each set of cases, and a point for each run."""
+    blocks = [block for group in _on_same_cases(bills) for block in _trade_off(group)]
+    return Section(*blocks, title="Quality against cost and latency")
+
+
+def _trade_off(bills: Sequence[RunCost]) -> list[Content]:
+    score = bills[0].score
     rated = [bill for bill in bills if bill.comparable and bill.mean(score) is not None]
     shown = [name for name in TITLES if any(bill.mean(name) is not None for bill in rated)]
     if not (score and shown and len(rated) > 1):
-        return Section()
+        return []
     with chart(f"{score} against cost and latency", 3.1, len(shown), 2) as (figure, axes):
         for one, metric in zip(axes, shown, strict=True):
             for number, bill in enumerate(bills):
@@ -96,7 +113,7 @@ def trade_offs(bills: Sequence[RunCost]) -> Section:
         for bill in rated
         if bill.mean(metric) is None
     ]
-    return Section(figure, bullets(missing, "quiet"), title="Quality against cost and latency")
+    return [figure, bullets(missing, "quiet")]
 
 
 def breakdown(bills: Sequence[RunCost], metric: str = "cost_usd") -> Section:
@@ -108,7 +125,13 @@ def breakdown(bills: Sequence[RunCost], metric: str = "cost_usd") -> Section:
         return Section(paragraph("No run has a whole figure to split."), title=TITLES[metric])
     shown = dict(list(parts.items())[: len(charts.SERIES)])
     figure = _bars(metric, shown, [bill.label for bill in bills])
-    return Section(figure, left_out(len(bills), len(shown), "run"), title=TITLES[metric])
+    lacking = [
+        f"`{bill.label}` has no whole figure to split." for at, bill in enumerate(bills) if at not in parts
+    ]
+    noun = "run" if len({bill.source for bill in bills}) == len(bills) else "experiment"
+    return Section(
+        figure, left_out(len(parts), len(shown), noun), bullets(lacking, "quiet"), title=TITLES[metric]
+    )
 
 
 def _bars(metric: str, parts: dict[int, dict[str, dict[str, float]]], labels: list[str]) -> Chart:
@@ -156,7 +179,9 @@ def change(runs: Runs, experiment: str | None = None, *, config: Reference | Non
                 verdict = one.metrics[metric].verdict.replace("_", " ")
                 heading = f"{LABELS[metric]} in {one.name}: {numbers.delta(metric, parts.total)}, {verdict}"
                 blocks += [tag("h3", heading), plots.attribution(metric, parts)]
-    after, earlier, *_ = names_by_difference(runs)
+    records = [run.record for run in runs]
+    only = twin_names(runs[0].experiment(experiment), records[0], records) if experiment else ()
+    after, earlier, *_ = names_by_difference(runs, only)
     return Section(*blocks, title=f"From {earlier} to {after}")
 
 

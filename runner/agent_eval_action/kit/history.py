@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from agent_eval_action.baselines.artifact_search import COMMITS_FILE
 from agent_eval_action.baselines.comparable import comparable
 from agent_eval_action.comparison.compare import compare
-from agent_eval_action.comparison.verdict import Gate, Verdict
+from agent_eval_action.comparison.pairing import mean
+from agent_eval_action.comparison.verdict import ExperimentVerdict, Gate, Verdict
 from agent_eval_action.errors import UserError
 from agent_eval_action.jobs.stored import under_policy
 from agent_eval_action.kit.commit_order import commit_order
@@ -35,6 +36,8 @@ class Point:
     )  # against the complete run before it, which shows where a metric shifted
     # Against the last run that passed, so that a breach lasts until it is mended.
     ruling: Summary = field(repr=False)
+    # By experiment and metric. A crash counts as the worst score, and a figure known in part is absent.
+    means: dict[str, dict[str, float]] = field(repr=False)
 
     @property
     def breaches(self) -> list[str]:
@@ -110,7 +113,9 @@ def load_history(references: Runs, *, config: Reference | None = None) -> Histor
             ruling = stored  # with no policy to hand, the verdict of its day is the best that we know
         else:
             ruling = summary if verdict is shift else summarize(verdict)
-        points.append(point := Point(place.commits[0][:7] if place.commits else run.label, summary, ruling))
+        means = {one.experiment.name: _means(one) for one in shift.experiments}
+        point = Point(place.commits[0][:7] if place.commits else run.label, summary, ruling, means)
+        points.append(point)
         if record.complete:
             carried = {one.name: one for one in verdict.carried_forward()}
             record = replace(record, experiments=record.experiments | carried)
@@ -127,6 +132,18 @@ def load_history(references: Runs, *, config: Reference | None = None) -> Histor
                 for reason in _said(since, lambda one: one.reasons if one.baseline_blocks else [])
             ]
     return History(points, drift, doubts, by_commit)
+
+
+def _means(verdict: ExperimentVerdict) -> dict[str, float]:
+    """A cost that is known only in part would look like a saving, and a crash left out like a gain."""
+    means = {
+        name: mean(list(verdict.pair.at_worst(name, metric.better or "higher").values()))
+        if metric.kind == "score"
+        else metric.value
+        for name, metric in verdict.metrics.items()
+        if not metric.note
+    }
+    return {name: value for name, value in means.items() if value is not None}
 
 
 def _judge(run: Run, earlier: Run | None, policy: Policy, accepted: bool = False) -> Verdict:

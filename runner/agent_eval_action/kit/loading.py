@@ -83,7 +83,8 @@ class LoadedRun:
 
     def cases(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each case of one experiment and a column for each metric."""
-        return case_means(self.experiment(experiment))
+        means = case_means(self.experiment(experiment))
+        return means.reindex(columns=list(dict.fromkeys([*means.columns, *USAGE_METRICS])))
 
     def experiment(self, name: str | None = None) -> Experiment:
         """The experiment of that name, or the only one."""

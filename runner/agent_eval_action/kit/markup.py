@@ -87,8 +87,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "")
     body = [line("td", row) for row in rows]
     # Stretched across the page, a few figures would stand far from their labels.
     style = "narrow" if len(used) <= 3 and align.endswith("r") else ""
-    if len(used) >= 5 and 2 <= align.count("r") <= 6:
-        style = "wide"  # on a phone, a row's figures go under its words
+    if len(used) >= 5 and align.count("r") >= 2:
+        # On a phone, a row's figures go under its words, and many of them take several lines.
+        style = "wide many" if align.count("r") > 6 else "wide"
     parts = tag("thead", line("th", header)), tag("tbody", *body)
     return tag("div", tag("table", *parts, style=style), style="scroll") if body else NOTHING
 

@@ -1,12 +1,16 @@
 """One case across runs and trials: its scores, its differences, and its steps as a tree and a timeline."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 from markupsafe import Markup
 
+from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.explanation.diff import diff_steps
+from agent_eval_action.comparison.metrics import measure
+from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.kit import charts, markup
 from agent_eval_action.kit.api import compare, side_by_side
@@ -14,19 +18,18 @@ from agent_eval_action.kit.charts import Chart, chart
 from agent_eval_action.kit.loading import LoadedRun, Reference
 from agent_eval_action.kit.markup import Section, badge, columns, left_out, note, quiet, quoted, tag
 from agent_eval_action.kit.report import diff_table, score_cell
+from agent_eval_action.model.policy import Policy, load_policy
 from agent_eval_action.model.runs import Case, Experiment, Failure, Score, Step, Trial, as_text
 from agent_eval_action.reports import case_lines, numbers
 from agent_eval_action.reports.summarize import trace_url
 from agent_eval_action.text import shortened
 
-TEXT_CHARACTERS = 10_000
 MAX_ROWS = 100
 MAX_COLUMNS = 10
 USAGE = {"cost_usd": "Cost", "tokens": "Tokens", "latency_s": "Latency"}
 MAX_STEPS = 150
 MAX_BARS = 40
 MAX_INDENT = 8
-STEP_CHARACTERS = 1_500
 COLOURS = {"model": charts.BLUE, "tool": charts.ORANGE, "retriever": charts.GREEN, "failed": charts.RED}
 
 
@@ -35,6 +38,7 @@ class CaseInRun:
     run: LoadedRun
     experiment: Experiment
     case: Case
+    policy: Policy = field(repr=False)  # says which trial is the worst
 
     def attempts(self) -> Iterator[tuple[str, Trial]]:
         """Its trials and re-runs, each with a label."""
@@ -68,14 +72,16 @@ def find(
             raise UserError(f"The run `{runs[0].label}` has no finished case. Choose another run.")
         worst = min(ranked, key=lambda one: (one.status == "passed", not one.newly_failing))
         case, experiment = worst.rows[0].id, worst.name
-    case = str(case)
+    case, policy = str(case), load_policy(Path(config) if config else None)
     for run in runs:
         searched = [run.experiment(experiment)] if experiment else list(run.record.experiments.values())
         if holders := [one for one in searched if case in one.cases]:
             own = holders[0] if len(holders) == 1 else run.experiment()
             matches = [(other, other.record.counterpart(own, run.record)) for other in runs]
             return [
-                CaseInRun(other, one, one.cases[case]) for other, one in matches if one and case in one.cases
+                CaseInRun(other, one, one.cases[case], policy)
+                for other, one in matches
+                if one and case in one.cases
             ]
     known = [name for one in runs[0].record.experiments.values() for name in one.cases]
     raise UserError(f"No run has a case `{case}`. {suggest(case, known)}")
@@ -130,12 +136,9 @@ def overview(found: Sequence[CaseInRun]) -> Section:
 
 
 def differences(found: Sequence[CaseInRun]) -> Section:
-    """The first run against each of the others. In a single run, its other trials against its first."""
-    firsts = [attempt for in_run in found for attempt in list(in_run.attempts())[:1]]
-    if len(found) > 1:
-        pairs = [(before, firsts[0]) for before in firsts[1:]]
-    else:
-        pairs = [(firsts[0], after) for after in list(found[0].attempts())[1:5]]
+    """The first run against each of the others, on the trials that the explorer opens with."""
+    finished = [one for one in found if one.case.trials]
+    pairs = [pair for other in finished[1:] or finished if (pair := _telling(finished[0], other))]
     return Section(
         *(
             tag("h3", f"From {was} to {now}")
@@ -145,6 +148,21 @@ def differences(found: Sequence[CaseInRun]) -> Section:
         ),
         title="Differences",
     )
+
+
+def _telling(own: CaseInRun, other: CaseInRun) -> tuple[tuple[str, Trial], tuple[str, Trial]] | None:
+    """The other's best trial and our worst; where the case improved, the reverse. They may be one run."""
+    pair = Pair(own.experiment, None if other is own else other.experiment)
+    rules = pair.rules(own.policy)
+    changes = CaseChanges(pair, measure(Pair(own.experiment, None), rules), pair.deciding(rules), [])
+    before, after = changes.telling_trials(own.case.id)
+    offered = [trial for _, trial in other.attempts() if other is not own or trial is not after]
+    if not offered:
+        return None
+    before = before or changes.telling(offered, worst=False)
+    was = next(label for label, trial in other.attempts() if trial is before)
+    now = next(label for label, trial in own.attempts() if trial is after)
+    return (was, before), (now, after)
 
 
 def trials(found: Sequence[CaseInRun], limit: int = 10) -> Section:
@@ -189,7 +207,7 @@ def _scores(trial: Trial) -> Markup:
 
 def _reason(score: Score) -> str:
     own_text = as_text(score.value) if score.kind == "text" else ""
-    text = shortened(f"{own_text} {score.comment or ''}".strip(), 2_000)
+    text = f"{own_text} {score.comment or ''}".strip()
     return markup.sentence(text) if score.source == "check" else text
 
 
@@ -197,8 +215,8 @@ def _text(value: object) -> Markup:
     if value is None:
         return quiet("none stored")
     if isinstance(value, dict | list):
-        return quoted(shortened(msgspec.json.format(as_text(value)), TEXT_CHARACTERS), "code")
-    return quoted(shortened(as_text(value), TEXT_CHARACTERS))
+        return quoted(msgspec.json.format(as_text(value)), "code")
+    return quoted(as_text(value))
 
 
 def in_tree_order(steps: Sequence[Step]) -> list[tuple[int, Step]]:
@@ -235,7 +253,8 @@ def _step(step: Step) -> Markup:
     texts = {"Input": step.input, "Output": step.output, "Error": step.error}
     return markup.fold(
         Markup(" ").join([*title, badge("failed", "bad") if step.error else markup.NOTHING]),
-        markup.excerpts(texts, STEP_CHARACTERS) or quiet("No text was stored for this step."),
+        columns(*((name, quoted(text)) for name, text in texts.items() if text))
+        or quiet("No text was stored for this step."),
     )
 
 

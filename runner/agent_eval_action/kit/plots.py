@@ -95,6 +95,7 @@ def panels_for(metrics: Sequence[str], limit: int = MAX_PANELS) -> list[str]:
 
 def distributions(sides: Mapping[str, pd.DataFrame], metrics: Sequence[str]) -> Chart | None:
     """How each metric spreads over the cases. `sides` maps a label to a table from `LoadedRun.cases`."""
+    sides = {label: cases.dropna(axis="columns", how="all") for label, cases in sides.items()}
     present = [name for name in metrics if any(name in cases for cases in sides.values())]
     if not present:
         return None

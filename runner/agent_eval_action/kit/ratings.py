@@ -4,16 +4,19 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
 
+from agent_eval_action.comparison.pairing import Pair
 from agent_eval_action.datasets.rows import placed_rows
 from agent_eval_action.datasets.writing import FORMULA_STARTS
 from agent_eval_action.errors import UserError, suggest
+from agent_eval_action.jobs.setup import withheld
 from agent_eval_action.kit.loading import Reference, Runs, load_runs
+from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.runs import Experiment, as_text
 from agent_eval_action.text import snake_case
 
@@ -23,6 +26,7 @@ ID_COLUMNS = ("id", "case", "case_id")
 NOTE_COLUMNS = ("note", "notes", "comment", "comments", "reason")
 RATER_COLUMNS = ("rater", "annotator", "labeller", "labeler")
 TRUTHS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
+LOW_VERDICTS = {"pass": 0.0, "fail": 1.0}  # against a score that is better low
 BLANKS = ("", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null")
 # A decimal comma, unless it could as well part thousands.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|0,\d+|\d+,(\d{1,2}|\d{4,}))(e[-+]?\d{1,2})?")
@@ -38,6 +42,7 @@ class Ratings:
         repr=False
     )  # ids in the labels file that no run has, such as a row of totals
     ties: list[str] = field(default_factory=list, repr=False)  # a case for each answer whose raters tied
+    pass_is_zero: bool = False  # the word "pass" was read as 0, since a score is better low
 
     @property
     def sides(self) -> dict[str, str]:
@@ -56,10 +61,13 @@ def load_ratings(
     *,
     labels: Reference | None = None,
     experiment: str | None = None,
+    config: Reference | None = None,
 ) -> Ratings:
     """`first` comes from the first source that has that name, `second` from the last. The file is last."""
-    runs = load_runs(runs, brief=True)
-    own = runs[0].experiment(experiment)
+    policy = load_policy(Path(config) if config else None)
+    runs = [replace(run, record=withheld(run.record, policy)) for run in load_runs(runs, brief=True)]
+    labelled = _experiments_in(Path(labels)) & runs[0].record.experiments.keys() if labels else set()
+    own = runs[0].experiment(experiment or (min(labelled) if len(labelled) == 1 else None))
     experiments = {run.label: run.record.counterpart(own, runs[0].record) or run.experiment() for run in runs}
     sources = {label: _scores_in(one) for label, one in experiments.items()}
     notes: dict[Answer, list[str]] = {}
@@ -67,6 +75,11 @@ def load_ratings(
         cases = {key for one in experiments.values() for key in one.cases}
         others = runs[0].record.experiments.keys() - {own.name}
         columns, notes = read_labels(Path(labels), [first or "", second or ""], cases, others)
+        if not columns and labelled and own.name not in labelled:
+            raise UserError(
+                f"{Path(labels).name} has no row about `{own.name}`. "
+                f"Set `experiment` to one that it labels: {', '.join(sorted(labelled))}."
+            )
         sources[Path(labels).name] = columns
         second = second or _label_column(Path(labels).name, columns)
     first = first or next((name for scores in sources.values() for name in scores), None)
@@ -74,6 +87,11 @@ def load_ratings(
         raise UserError(f"The run `{runs[0].label}` has no numeric, boolean or categorical score to look at.")
     sides = _choose(first, second, sources)
     numeric = _are_numbers(sides)
+    pair = Pair(own, None)
+    is_low = any(pair.passing_value(name, pair.rules(policy)) == 0 for name in (first, second) if name)
+    # "true" and "yes" state a score's value, whichever end of it is good.
+    truths = TRUTHS | LOW_VERDICTS if is_low else TRUTHS
+    said = {value for given in sides.values() for values in given.values() for value in values}
     texts: dict[Answer, tuple[str, str, str]] = {}
     for case in (case for one in experiments.values() for case in one.cases.values()):
         for trial in case.trials:
@@ -87,10 +105,21 @@ def load_ratings(
     table = pd.DataFrame(rows, columns=["case", "trial", "input", "output", "reason", "note"])
     ties = []
     for column, given in zip(("first", "second"), sides.values(), strict=False):
-        agreed = _consensus(given, numeric)
+        agreed = _consensus(given, truths if numeric else None)
         ties += [answer[0] for answer in answers if answer in given and answer not in agreed]
         table[column] = pd.Series([*map(agreed.get, answers)], dtype=float if numeric else object)
-    return Ratings(list(sides), table, numeric, [answer[0] for answer in rated if answer not in texts], ties)
+    strangers = [answer[0] for answer in rated if answer not in texts]
+    pass_is_zero = numeric and is_low and not said.isdisjoint(LOW_VERDICTS)
+    return Ratings(list(sides), table, numeric, strangers, ties, pass_is_zero)
+
+
+def _experiments_in(labels: Path) -> set[str]:
+    return {
+        _unguarded(as_text(value).strip())
+        for _, row in placed_rows(labels, [*ID_COLUMNS, "trial", "label"])
+        for name, value in row.items()
+        if snake_case(name) == "experiment"
+    }
 
 
 def _label_column(file: str, columns: dict[str, RatingsByAnswer]) -> str:
@@ -200,11 +229,14 @@ def _are_numbers(sides: dict[str, RatingsByAnswer]) -> bool:
     return word is None and (number is not None or len(sides) > 1)
 
 
-def _consensus(given: RatingsByAnswer, numeric: bool) -> dict[Answer, float | str]:
-    """The raters' mean on a scale. Pass or fail and categories go by majority, and a tie gives no label."""
-    if numeric:
+def _consensus(given: RatingsByAnswer, truths: dict[str, float] | None) -> dict[Answer, float | str]:
+    """The raters' mean on a scale. Pass or fail and categories go by majority, and a tie gives no label.
+
+    `truths` has the number that each word stands for, and is None for categories.
+    """
+    if truths:
         numbers = {
-            answer: [TRUTHS[value] if isinstance(value, str) else value for value in values]
+            answer: [truths[value] if isinstance(value, str) else value for value in values]
             for answer, values in given.items()
         }
         if any(value not in (0, 1) for values in numbers.values() for value in values):

@@ -30,11 +30,12 @@ TONES |= {"crashed": "warn", "fixed": "good", "better": "good"}
 def verdict(summary: Summary) -> Section:
     """Whether each experiment passed, and why not."""
     commit = f" at `{summary.commit[:7]}`" if summary.commit else ""
+    paid = wording.paid(summary) if len(summary.experiments) > 1 else ""  # a lone banner has it
     return Section(
         tag("h1", wording.headline(summary)) if len(summary.experiments) != 1 else None,
         *(_banner(summary, experiment) for experiment in wording.worst_first(summary)),
         markup.bullets(wording.alerts(summary)),
-        note(f"Run of {summary.created_at:%Y-%m-%d %H:%M %Z}{commit}. {wording.baseline(summary)}"),
+        note(f"Run of {summary.created_at:%Y-%m-%d %H:%M %Z}{commit}. {paid} {wording.baseline(summary)}"),
     )
 
 
@@ -119,9 +120,8 @@ def distributions(summary: Summary, run: LoadedRun, baseline: LoadedRun | None =
         if baseline and (before := baseline.record.counterpart(own, run.record)):
             sides["Baseline"] = baseline.cases(before.name)
         both = pd.concat(sides.values())
-        varied = [
-            name for name in experiment.metrics if name in sides["This run"] and both[name].nunique() > 1
-        ]
+        known = sides["This run"].dropna(axis="columns", how="all")
+        varied = [name for name in experiment.metrics if name in known and both[name].nunique() > 1]
         yield plots.distributions(sides, plots.panels_for(varied))
         yield markup.left_out(len(varied), plots.MAX_PANELS, "varying metric")
 
@@ -176,6 +176,7 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
     settle = quoted(summary.settle_command, "code") if experiment.doubts and summary.settle_command else ""
     accepted = [f"Accepted by label: {reason}" for reason in experiment.accepted]
     why = experiment.explanation.findings[:1] if experiment.has_regression else []
+    extent = [wording.scope(experiment), wording.reach(summary, experiment), wording.paid(summary) * alone]
     langfuse = markup.link("Open in Langfuse", experiment.langfuse_url)
     return tag(
         "div",
@@ -186,7 +187,7 @@ def _banner(summary: Summary, experiment: ExperimentSummary) -> Markup:
         ),
         settle,
         *(tag("p", tag("b", "What changed: "), sentence(wording.sentence(finding))) for finding in why),
-        tag("p", wording.scope(experiment), " ", langfuse, style="quiet"),
+        tag("p", sentence(" ".join(filter(None, extent))), " ", langfuse, style="quiet"),
         style=f"banner {tone}",
     )
 

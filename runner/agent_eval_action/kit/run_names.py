@@ -1,18 +1,29 @@
 """Names runs by what differs between them, since a folder's name is often only a date."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from agent_eval_action.kit.loading import LoadedRun
-from agent_eval_action.model.runs import Run, as_text
+from agent_eval_action.model.runs import Experiment, Run, as_text
 from agent_eval_action.text import one_line
 
 
-def names_by_difference(runs: Sequence[LoadedRun]) -> list[str]:
-    """By models, prompt versions, metadata and commit, as far as each helps. Last comes the folder."""
+def twin_names(own: Experiment, its_run: Run, runs: Sequence[Run]) -> tuple[str | None, ...]:
+    """What each run calls this experiment, if it has it."""
+    return tuple(twin.name if (twin := run.counterpart(own, its_run)) else None for run in runs)
+
+
+def names_by_difference(runs: Sequence[LoadedRun], experiments: Sequence[str | None] = ()) -> list[str]:
+    """By models, prompt versions, metadata and commit, as far as each helps. Last comes the folder.
+
+    With `experiments`, which names one for each run, only those are looked at.
+    """
     if len(runs) == 1:
         return [runs[0].label]
-    facts = [_facts(run.record) for run in runs]
+    facts = [
+        _facts(run.record, [experiments[at]] if experiments else run.record.experiments)
+        for at, run in enumerate(runs)
+    ]
     kinds = dict.fromkeys(["models", "prompts", *(kind for own in facts for kind in own if kind != "commit")])
     parts: list[tuple[str, ...]] = [() for _ in runs]
     for kind in (*kinds, "commit"):
@@ -29,9 +40,9 @@ def names_by_difference(runs: Sequence[LoadedRun]) -> list[str]:
     ]
 
 
-def _facts(run: Run) -> dict[str, set[str]]:
+def _facts(run: Run, experiments: Container[str | None]) -> dict[str, set[str]]:
     facts: dict[str, set[str]] = defaultdict(set)
-    for experiment in run.experiments.values():
+    for experiment in (one for name, one in run.experiments.items() if name in experiments):
         for step in (s for case in experiment.cases.values() for trial in case.trials for s in trial.steps):
             facts["models"].update(filter(None, [step.model]))
             facts["prompts"].update(filter(None, [step.prompt]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import isclose
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from agent_eval_action.errors import UserError, suggest
 from agent_eval_action.jobs.setup import withheld
 from agent_eval_action.kit.api import compare
 from agent_eval_action.kit.loading import LoadedRun, Reference, Runs, load_runs
-from agent_eval_action.kit.run_names import names_by_difference
+from agent_eval_action.kit.run_names import names_by_difference, twin_names
 from agent_eval_action.model.policy import load_policy
 from agent_eval_action.model.runs import Experiment, Run, Trial
 from agent_eval_action.model.summary import ExperimentSummary
@@ -44,6 +44,11 @@ class RunCost:
     @cached_property
     def cost_gap(self) -> str | None:
         return cost_gap(self.experiment)
+
+    def has_cases_of(self, other: "RunCost") -> bool:
+        """Two experiments may give the same ids to different inputs."""
+        own, theirs = self.experiment.cases, other.experiment.cases
+        return own.keys() == theirs.keys() and not Pair(self.experiment, other.experiment).edited
 
     def mean(self, metric: str | None) -> float | None:
         """A cost that is known only in part is unknown, and a crash counts as the worst score."""
@@ -113,7 +118,8 @@ def bills(
     loaded = priced_alike(runs, config)
     records = [run.record for run in loaded]
     found = []
-    for run, name in zip(loaded, names_by_difference(loaded), strict=True):
+    names = cache(partial(names_by_difference, loaded))
+    for place, run in enumerate(loaded):
         wanted = _named(experiment, run, loaded[0]).name if experiment else None
         shared = {key: _shared(own, run.record, records) for key, own in run.record.experiments.items()}
         cut = {key: shared[key] or own for key, own in run.record.experiments.items()}
@@ -122,8 +128,9 @@ def bills(
         )
         for summary in result.summary.experiments:
             if (key := summary.name) in cut and wanted in (None, key):
-                label = name if wanted or len(cut) == 1 else key if len(loaded) == 1 else f"{name}: {key}"
                 whole = run.record.experiments[key]
+                name = names(twin_names(whole, run.record, records))[place]
+                label = name if wanted or len(cut) == 1 else key if len(loaded) == 1 else f"{name}: {key}"
                 found.append(RunCost(label, run.label, whole, cut[key], summary, bool(shared[key]), score))
     scores = [name for bill in found for name, m in bill.summary.metrics.items() if m.kind != "usage"]
     if score and score not in scores:

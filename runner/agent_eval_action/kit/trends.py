@@ -57,8 +57,8 @@ def over_time(history: History) -> Section:
     blocks: list[markup.Content] = []
     experiments = _experiments(history)
     for name, series in experiments.items():
-        metrics = (named for one in reversed(series.values()) for named in one.metrics.items())
-        known = list(dict.fromkeys(key for key, metric in metrics if _is_whole(metric)))
+        means = (history.points[at].means[one.name] for at, one in reversed(series.items()))
+        known = list(dict.fromkeys(key for of_run in means for key in of_run))
         if not (shown := plots.panels_for(known, MAX_PANELS)):
             continue
         with chart(f"The metrics of {name}, run by run", 2.2, len(shown), 2) as (figure, axes):
@@ -66,12 +66,9 @@ def over_time(history: History) -> Section:
                 figure.legend_entries |= _line(one, history, series, metric)
         heading = tag("h3", name, style="experiment") if len(experiments) > 1 else None
         blocks += [heading, figure, left_out(len(known), len(shown), "metric")]
-    return Section(*blocks, title="Run by run")
-
-
-def _is_whole(metric: Metric) -> bool:
-    """A cost that is known only in part would be drawn as a saving."""
-    return metric.value is not None and not metric.note
+    crashed = any(one.errored for series in experiments.values() for one in series.values())
+    caption = note("A crash counts as the worst score.") if crashed and blocks else None
+    return Section(*blocks, caption, title="Run by run")
 
 
 def _experiments(history: History) -> dict[str, dict[int, ExperimentSummary]]:
@@ -88,9 +85,8 @@ def _experiments(history: History) -> dict[str, dict[int, ExperimentSummary]]:
 def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], name: str) -> dict[str, object]:
     points = history.points
     metrics = {at: one.metrics[name] for at, one in series.items() if name in one.metrics}
-    values = {
-        at: metric.value for at, metric in metrics.items() if metric.value is not None and not metric.note
-    }
+    means = {at: points[at].means[one.name] for at, one in series.items()}
+    values = {at: of_run[name] for at, of_run in means.items() if name in of_run}
     drawn: dict[str, object] = {}
     heights = [values.get(at, nan) for at in range(len(points))]
     (drawn["mean of a run"],) = axes.plot(heights, "o-", color=charts.BLUE, markersize=3.5, linewidth=1.3)
@@ -118,6 +114,7 @@ def _line(axes: Axes, history: History, series: dict[int, ExperimentSummary], na
     axes.set_xticks(ticks, labels, size=8)
     axes.set(xlim=(-0.6, len(points) - 0.4), xlabel="Run", title=charts.unit(name), ylabel="Mean")
     axes.margins(y=0.3)
+    axes.ticklabel_format(axis="y", style="plain", useOffset=False)  # a factor would overprint the title
     if name in LABELS:
         axes.set_ylim(0, 1.25 * max(values.values()) or 1)
     axes.grid(axis="y")

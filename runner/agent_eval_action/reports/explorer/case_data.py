@@ -9,7 +9,7 @@ from msgspec import Struct
 from agent_eval_action.comparison.draws import counted_sides, reruns_of
 from agent_eval_action.comparison.explanation.case_changes import CaseChanges
 from agent_eval_action.comparison.explanation.diff import aligned_steps, calls_in
-from agent_eval_action.comparison.pairing import Pair, loss, numbers_of
+from agent_eval_action.comparison.pairing import Pair, Row, exceeds, loss, numbers_of
 from agent_eval_action.model.policy import Policy
 from agent_eval_action.model.privacy import Privacy
 from agent_eval_action.model.runs import USAGE_METRICS, Case, Run, Score, Step, Trial, as_text
@@ -43,6 +43,7 @@ class ListedCase(Struct, omit_defaults=True):
     values: dict[str, ListedValue] = {}
     metadata: dict[str, str] = {}
     tools: list[str] = []
+    models: list[str] = []
 
 
 class ShownScore(Struct, omit_defaults=True):
@@ -108,6 +109,16 @@ class ExperimentCases:
         self._positions = {key: position for position, key in enumerate(own.cases)}
         self._flaky, self._edited = set(summary.flaky), set(pair.edited)
         self._unsettled = {suspect.case for suspect in summary.suspects if suspect.outcome == "inconclusive"}
+        self._case_limits = [
+            (finding.metric, finding.limit, finding.better)
+            for finding in summary.findings
+            if finding.rule == "case_limit" and finding.metric and finding.better
+        ]
+        self._with_crashes = {
+            name: pair.at_worst(name, metric.better)
+            for name, metric in summary.metrics.items()
+            if metric.kind == "score" and metric.better and pair.gaps(name)
+        }
 
     def worst_first(self) -> Iterator[tuple[str, str]]:
         """Each case's id, with how it changed."""
@@ -118,7 +129,7 @@ class ExperimentCases:
     def listed(self, key: str) -> ListedCase:
         case, before = self._sides(key)
         case = self._privacy.case(case)
-        trials = [*case.trials, *(before.trials if before else [])]
+        steps = [list(trial.steps) for trial in (*case.trials, *(before.trials if before else []))]
         return ListedCase(
             key,
             self._number,
@@ -127,7 +138,8 @@ class ExperimentCases:
             one_line(as_text(case.input), PREVIEW_CHARACTERS),
             self._values(case, before),
             {name: one_line(as_text(value), PREVIEW_CHARACTERS) for name, value in case.metadata.items()},
-            list(dict.fromkeys(step.name for trial in trials for step in calls_in(trial.steps))),
+            list(dict.fromkeys(step.name for of_trial in steps for step in calls_in(of_trial))),
+            list(dict.fromkeys(step.model for of_trial in steps for step in of_trial if step.model)),
         )
 
     def whole(self, key: str, texts: TextTable) -> WholeCase:
@@ -180,7 +192,9 @@ class ExperimentCases:
         change: str = self._changes.changes.get(key, "unfinished")
         if change == "new":
             change = "edited" if key in self._edited else "not compared" if self._pair.baseline else ""
-        passes = self._changes.passes(self._pair.after.means.get(key, {}))
+        after = self._pair.after
+        is_out = key in after.crashes or any(map(self._breaks_limit, after.trials.get(key, [])))
+        passes = False if is_out else self._changes.passes(after.means.get(key, {}))
         also = {
             "newly failing": change == "broken",
             "not settled": key in self._unsettled,
@@ -190,8 +204,20 @@ class ExperimentCases:
         }
         return [*filter(None, [change.replace("_", " ")]), *(word for word, holds in also.items() if holds)]
 
+    def _breaks_limit(self, row: Row) -> bool:
+        """Whether a trial is past a `case_min` or `case_max` that the run broke."""
+        return any(
+            exceeds(loss(row[name], better), loss(limit, better))
+            for name, limit, better in self._case_limits
+            if name in row and isinstance(limit, int | float)
+        )
+
+    def _passes(self, row: Row) -> bool | None:
+        return False if self._breaks_limit(row) else self._changes.passes(row)
+
     def _values(self, case: Case, before: Case | None) -> dict[str, ListedValue]:
-        now = self._pair.after.means.get(case.id, {})
+        counted = {name: means[case.id] for name, means in self._with_crashes.items() if case.id in means}
+        now = self._pair.after.means.get(case.id, {}) | counted
         then = self._pair.before.means.get(case.id, {}) if before else {}
         values = {name: self._value(name, now.get(name), then.get(name)) for name in now | then}
         labels, old_labels = _categories(case), _categories(before) if before else {}
@@ -208,7 +234,7 @@ class ExperimentCases:
         return value
 
     def _trial(self, title: str, trial: Trial, texts: TextTable, *, from_baseline: bool) -> ShownTrial:
-        passes = self._changes.passes(numbers_of(trial))
+        passes = self._passes(numbers_of(trial))
         experiment = self._pair.baseline if from_baseline else self._pair.candidate
         url = trace_url(experiment, trial) if experiment else None
         return ShownTrial(
@@ -239,9 +265,7 @@ class ExperimentCases:
             shown.reason = texts.add(f"{as_text(score.value)}\n{score.comment or ''}".strip())
         elif isinstance(score.value, int | float):
             shown.value = case_lines.score(score.name, score.value)
-            shown.tone = {True: "good", False: "bad", None: ""}[
-                self._changes.passes({score.name: score.value})
-            ]
+            shown.tone = {True: "good", False: "bad", None: ""}[self._passes({score.name: score.value})]
         else:
             shown.value = as_text(score.value)
         return shown

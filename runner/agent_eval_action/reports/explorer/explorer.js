@@ -42,6 +42,7 @@ class Explorer extends HTMLElement {
     const isNew = listed !== this.selected;
     const hadFocus = this.view.node.contains(document.activeElement) || this.list.pager.contains(document.activeElement);
     this.selected = listed;
+    if (isChosen) this.chosen = listed;
     this.notice.textContent = "";
     this.list.turnTo(listed);
     if (isChosen && this.isPage) history.replaceState(null, "", this.address(listed));
@@ -75,6 +76,7 @@ class Explorer extends HTMLElement {
       return this.scrollIntoView();
     }
     if (!this.list.shown.includes(listed)) this.list.clear();
+    this.chosen = listed;
     await this.select(listed);
     this.view.node.scrollIntoView();
   }
@@ -86,7 +88,10 @@ class Explorer extends HTMLElement {
   hideVerdicts(isHidden) {
     this.hidesVerdicts = isHidden;
     this.classList.toggle("blind", isHidden);
+    // The reader's own choice stays open. A case that is open for being the worst would give its verdict away.
+    const kept = this.selected === this.chosen && this.chosen;
     if (isHidden) this.list.forgetVerdicts();
+    if (kept) this.select(kept);
     this.view.open(this.selected);
   }
 

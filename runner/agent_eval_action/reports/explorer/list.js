@@ -110,6 +110,13 @@ class CaseList {
   orderMenu() {
     const by = (name, field, sign) => (listed) => sign * (listed.values[name]?.[field] ?? sign * Infinity);
     const isCompared = (name) => this.cases.some((listed) => listed.values[name]?.[DELTA]);
+    // Only a score with a direction has a tone.
+    const byChange = (name) => {
+      const toned = this.cases.map((listed) => listed.values[name]).find((value) => value?.[TONE]);
+      if (!toned) return [`${name}, largest fall first`, by(name, DELTA, 1)];
+      const isBetterLow = toned[DELTA] > 0 === (toned[TONE] === "bad");
+      return [`${name}, worst change first`, by(name, DELTA, isBetterLow ? -1 : 1)];
+    };
     const orders = [
       ["Worst change first", (listed) => listed.rank],
       ["Dataset order", (listed) => listed.experiment * 2 ** 32 + listed.position],
@@ -121,7 +128,7 @@ class CaseList {
         .flatMap((name) => [
           [`${name}, lowest first`, by(name, NUMBER, 1)],
           [`${name}, highest first`, by(name, NUMBER, -1)],
-          isCompared(name) && [`${name}, largest fall first`, by(name, DELTA, 1)],
+          isCompared(name) && byChange(name),
         ]),
     ].filter(Boolean);
     this.sorted = this.cases;

@@ -15,10 +15,11 @@ class Store {
     const lines = await Promise.all(blocks.slice(0, store.listBlocks).map(unpack));
     store.blocks = blocks.slice(store.listBlocks);
     store.cases = lines.flat().map((line, rank) => {
-      const listed = { input: "", values: {}, metadata: {}, tools: [], rank, block: null, line: 0, ...JSON.parse(line) };
+      const listed = { input: "", values: {}, metadata: {}, tools: [], models: [], rank, block: null, line: 0, ...JSON.parse(line) };
       // A score may be named "constructor".
       for (const named of [listed.values, listed.metadata]) Object.setPrototypeOf(named, null);
-      listed.searched = [listed.id, listed.input, ...listed.tools, ...Object.values(listed.metadata)].join("\n").toLowerCase();
+      const categories = Object.values(listed.values).flatMap((value) => (value[NUMBER] === null && value[DELTA] === null ? [value[TEXT], value[BEFORE]] : []));
+      listed.searched = [listed.id, listed.input, ...listed.tools, ...listed.models, ...categories, ...Object.values(listed.metadata)].join("\n").toLowerCase();
       return listed;
     });
     store.wholeBlocks.forEach((ranks, block) => ranks.forEach((rank, line) => set(store.cases[rank], { block, line })));
