@@ -35,9 +35,9 @@ def reference():
 
 
 @pytest.fixture(autouse=True)
-def call_log(tmp_path, monkeypatch):
-    """Where test scripts note their agent calls, from whichever folder they run in."""
-    monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls.log"))
+def call_log(tmp_path_factory, monkeypatch):
+    """Where test scripts note their agent calls. It is outside the checkout, so the base shares it."""
+    monkeypatch.setenv("CALL_LOG", str(tmp_path_factory.mktemp("calls") / "calls.log"))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Writes experiment scripts and runs them through the pipeline."""
 
+import os
 import subprocess
 import textwrap
 from pathlib import Path
@@ -60,7 +61,7 @@ def trials(outcome):
 
 def calls():
     """What the scripts have passed to `log`."""
-    log = Path("calls.log")
+    log = Path(os.environ["CALL_LOG"])
     return log.read_text().split() if log.exists() else []
 
 

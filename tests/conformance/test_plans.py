@@ -163,7 +163,7 @@ def test_a_broken_case_is_confirmed_by_running_it_again(harness):
         "input === 2 && process.env.BROKEN ? -1 : input",
     )
     harness.run("--trials", 10, expect=0, out="base")
-    Path("calls.log").unlink()
+    Path(os.environ["CALL_LOG"]).unlink()
     ran = harness.run("--baseline", "base", expect=1, env={"BROKEN": "1"})
     assert [(one["case"], one["outcome"]) for one in ran.summary["suspects"]] == [("c2", "broken")]
     assert calls().count("2") == len(calls()) - 5 > 1

@@ -7,7 +7,7 @@ import pytest
 
 from tests.conformance.test_model_calls import NODE_MASK, PRIVATE, PYTHON_MASK
 from tests.fakes.providers import FakeProviders
-from tests.scripting import everything_written
+from tests.scripting import calls, everything_written
 from tests.support import read_summary, write
 
 CALL_USD = 0.00018
@@ -80,7 +80,7 @@ def server(monkeypatch):
         yield server
 
 
-def test_only_what_changed_is_paid_for(harness, server, tmp_path):
+def test_only_what_changed_is_paid_for(harness, server):
     harness.script(PYTHON_RUN, NODE_RUN, PYTHON_AGENT, NODE_AGENT)
     first = harness.run(expect=0, out="first")
     assert [(trial.reused_calls, trial.live_calls) for trial in first.trials] == [(0, 3)] * 4
@@ -98,7 +98,7 @@ def test_only_what_changed_is_paid_for(harness, server, tmp_path):
         assert (old.draw == new.draw, old.output == new.output) == (number != 2, number != 2)
         assert (new.tokens, new.cost_usd, new.judge_cost_usd) == (2200, old.cost_usd, old.judge_cost_usd)
         assert new.latency_s >= 0.1
-    assert (tmp_path / "calls.log").read_text().count("tool") == 8
+    assert calls().count("tool") == 8
     summary = read_summary("out")
     assert summary["spent"] == {"model_calls": 2, "reused_calls": 11, "cost_usd": pytest.approx(2 * CALL_USD)}
     assert not summary.get("notes")

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import sysconfig
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -88,13 +87,13 @@ class TestIgnoredFiles:
         write("agent.py", "changed")
         aged("agent.py", 100)
 
-    def supplied(self):
-        """The ignored files that the base gets, and the doubts. It then wrecks them."""
-        with worktree("HEAD") as (checkout, copy):
-            doubts = ignored_files.supply_ignored(
-                checkout, copy, datetime.fromtimestamp(time.time() - 10, UTC)
-            )
+    def supplied(self, run=lambda: None, **options):
+        """The ignored files that the base gets after the candidate's run, and the doubts. It wrecks them."""
+        with ignored_files.files_before_run() as entries, worktree("HEAD") as (checkout, copy):
+            run()
+            doubts = ignored_files.supply_ignored(entries, checkout, copy, **options)
             files = git("-C", str(copy), "ls-files", "--others").split()
+            self.texts = {name: (copy / name).read_text() for name in files}
             for name in files:
                 (copy / name).write_text("wrecked")
         return files, doubts
@@ -112,10 +111,51 @@ class TestIgnoredFiles:
     def test_what_may_come_from_the_change_is_withheld_or_doubted(self):
         for name in (".env", "dist/agent.js", "index/a", "settings.py", "unused/x.js"):
             aged(write(name, "mine"), 50)
-        write("replies.cache", "written by the candidate's run")
-        files, doubts = self.supplied()
+        aged(write("replies.cache", "old"), 200)
+        files, doubts = self.supplied(lambda: write("replies.cache", "written by the candidate's run"))
         assert files == [".env", "index/a"]
         assert sorted(doubt.split()[0] for doubt in doubts) == ["`dist`", "`index`", "`settings.py`"]
+
+    def test_the_base_gets_them_as_they_were_before_the_candidate_ran(self):
+        aged(write("index/a", "before"), 200), aged(write("index/gone", "before"), 200)
+
+        def run():
+            write("index/a", "after"), write("index/new", "after"), Path("index/gone").unlink()
+
+        assert self.supplied(run)[1] == []
+        assert self.texts == {"index/a": "before", "index/gone": "before"}
+
+    def test_an_altered_file_that_was_not_set_aside_is_doubted(self, monkeypatch):
+        monkeypatch.setattr(ignored_files, "MAX_SET_ASIDE_BYTES", 1)
+        aged(write("index/a", "before"), 200)
+        (doubt,) = self.supplied(lambda: write("index/a", "after"))[1]
+        assert doubt.startswith("`index` was altered")
+
+    def test_code_that_each_run_writes_is_no_doubt(self):
+        for text in ("first run", "second run"):
+            assert self.supplied(lambda text=text: write("dist/agent.js", text)) == ([], [])
+
+    @pytest.mark.parametrize(
+        ("name", "age", "is_given", "is_doubted"),
+        [
+            ("kb/dump.csv", 200, True, False),
+            ("kb/dump.csv", 50, True, True),
+            ("kb/notes.md", 200, True, True),
+            ("kb/notes.md", 50, False, False),
+            ("kb/helper.py", 200, False, False),
+        ],
+    )
+    def test_untracked_ones(self, name, age, is_given, is_doubted):
+        write("reader.py", "glob('kb/*')"), commit("reader.py")
+        aged(write(name, "mine"), age)
+        files, doubts = self.supplied()
+        assert (files, len(doubts)) == ([name] * is_given, is_doubted)
+
+    def test_untracked_data_is_withheld_where_it_is_the_change(self):
+        aged(write("kb/dump.csv", "mine"), 200)
+        assert self.supplied(recorded_at=time.time() - 300) == ([], []), "the stored run did without it"
+        git("checkout", "agent.py")
+        assert self.supplied() == ([], []), "nothing else was edited"
 
     def test_large_ones_are_not_copied(self, monkeypatch):
         monkeypatch.setattr(ignored_files, "MAX_COPIED_BYTES", 10)
@@ -179,6 +219,73 @@ def test_a_base_that_cannot_be_told_from_the_changes_build_is_no_green_pass():
     outcome = against_head()
     assert outcome.summary.heading == "not settled" and "`reply.built`" in only(outcome).doubts[0]
     assert pipeline.run(Options(resume=True, notebook=False)).summary.heading == "not settled"
+
+
+def test_an_index_that_is_built_on_first_use_is_built_by_each_side():
+    cases(range(8)), policy('function = "bot:answer"')
+    source = """
+        from pathlib import Path
+        if not Path("index.json").exists():
+            Path("index.json").write_text({!r})
+        def answer(_): return Path("index.json").read_text()
+    """
+    write("bot.py", source.format("ok"))
+    commit(), write(".gitignore", "index.json\n__pycache__\n"), commit()
+    write("bot.py", source.format("bad"))
+    result = only(against_head())
+    assert (result.metrics["exact_match"].baseline, result.status) == (1, "regression")
+
+
+@pytest.mark.parametrize("way", ["there before", "made by the run", "too large", "URL", ".env"])
+def test_the_base_cannot_write_to_an_ignored_file_by_its_absolute_path(way, monkeypatch):
+    cases(range(2)), policy('function = "bot:answer"')
+    source = """
+        import os
+        setting = os.environ.get("INDEX") or open(".env").read().split("=")[1]
+        with open(setting.removeprefix("sqlite:///"), "w") as file:
+            file.write({!r})
+        def answer(_): return "ok"
+    """
+    write("bot.py", source.format("the base's"))
+    commit(), write(".gitignore", "data/\n.env\n__pycache__\n"), commit()
+    index = write("data/index.txt", "old").resolve()
+    if way == ".env":
+        write(".env", f"INDEX={index}")
+    else:
+        monkeypatch.setenv("INDEX", "sqlite:///" * (way == "URL") + str(index))
+    if way == "made by the run":
+        index.unlink()
+    if way == "too large":
+        monkeypatch.setattr(ignored_files, "MAX_COPIED_BYTES", 1)
+    write("bot.py", source.format("mine"))
+    assert only(against_head()).metrics["exact_match"].baseline == 1
+    assert index.read_text() == "mine"
+
+
+@pytest.mark.parametrize("way", ["committed", "not staged", "local", "local and rewritten"])
+def test_a_renamed_script_is_compared(way):
+    body = """
+        import agent
+        def experiment(context):
+            context.run_experiment(name="x", data=items(10), task=agent.task, evaluators=[exact])
+    """
+    script(body), write("agent-eval.toml", '[metrics.exact]\nbetter = "higher"')
+    write("agent.py", "def task(*, item, **more): return item['input']")
+    base, is_local = commit(), way.startswith("local")
+    if is_local:
+        run()
+    Path("eval.py").rename("support.py"), write("agent.py", "def task(**more): return -1")
+    if way == "committed":
+        commit()
+    if way == "local and rewritten":
+        write("support.py", Path("support.py").read_text() + "# a line that git has not seen\n" * 200)
+    outcome = run("support.py", baseline=[] if is_local else [f"git:{base}"])
+    assert (only(outcome).metrics["exact"].baseline, outcome.summary.status) == (1, "regression")
+    if way == "local":
+        write("agent.py", "def task(*, item, **more): return item['input']")
+        assert "stays" in run("support.py", baseline=[]).baseline_note
+        commit()
+        assert "now the local baseline" in run("support.py", baseline=[]).baseline_note
 
 
 def test_a_git_baseline_of_an_agent_behind_a_url_is_refused():

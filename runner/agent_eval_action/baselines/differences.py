@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.runs import Run, Trial
 from agent_eval_action.running.dependencies import NODE_FILES, PYTHON_FILES, dependency_files_at
+from agent_eval_action.running.env_files import edited_env_files
 from agent_eval_action.running.launcher import AGENT
 from agent_eval_action.text import count, listed
 
@@ -20,20 +21,26 @@ def with_differences(
         return baseline
     packages = [] if baseline.fresh else _packages(run, candidate)
     prompts = [] if baseline.fresh else _prompts(run, candidate)
+    settings = [f"`{path}`" for path in edited_env_files(run, candidate)]
     if len(packages) > MAX_PACKAGES + 1:
         packages[MAX_PACKAGES:] = [count(len(packages) - MAX_PACKAGES, "other package")]
     return replace(
         baseline,
         changed_dependencies=(*packages, *_files(run, candidate, base_commit)),
-        changed_prompts=(*prompts, *_models(run, candidate), *unreproduced),
+        changed_prompts=(*prompts, *settings, *_models(run, candidate), *unreproduced),
     )
 
 
 def _packages(run: Run, candidate: Run) -> list[str]:
     """A package that is only new is left out: the baseline's code did without it."""
     changes = {}
+    was = {
+        own.script: twin.script
+        for own in candidate.experiments.values()
+        if (twin := run.counterpart(own, candidate))
+    }
     for path, script in candidate.scripts.items():
-        earlier = run.scripts.get(path)
+        earlier = run.scripts.get(path) or run.scripts.get(was.get(path, ""))
         for name, version in earlier.packages.items() if earlier and script.packages else ():
             if (now := script.packages.get(name, "not installed")) != version:
                 changes[name] = (name not in script.packages, f"`{name}` {version} → {now}")

@@ -1,7 +1,9 @@
 """Remembers a local run of each script as the baseline of later ones. It stays put while you edit."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,9 +13,18 @@ from agent_eval_action.model.baseline import Baseline
 from agent_eval_action.model.run_file import read_run
 from agent_eval_action.model.runs import Run, digest
 from agent_eval_action.model.summary import SUMMARY_FILE, ExperimentSummary, Summary, read_summary
+from agent_eval_action.running.launcher import AGENT
+from agent_eval_action.running.snapshots import earlier_names
 from agent_eval_action.text import listed
 
 LATEST = "latest"
+POINTERS = HOME / "last-passing"
+
+
+class Remembered(NamedTuple):
+    folder: Path
+    run: Run
+    script: str  # as that run named it
 
 
 def is_local() -> bool:
@@ -34,20 +45,20 @@ def remember(folder: Path, run: Run, summary: Summary, *, may_move: bool, forced
     places, moved = [], False
     for script in run.scripts:
         results = [one for one in summary.experiments if one.script == script]
-        place, earlier = _recall(run, script) or (None, None)
+        earlier = _recall(run, script)
         if forced:
             moves = not any(one.has_error and (one.errored or not one.cases) for one in results)
         else:
             moves = all(one.status == "passed" for one in results) and (
-                earlier is None or (may_move and _succeeds(run, earlier, script, results))
+                earlier is None or (may_move and _succeeds(run, earlier.run, earlier.script, results))
             )
         if moves and run.complete:
             pointer = home().parent / _pointer(run, script)
             pointer.parent.mkdir(exist_ok=True)
             pointer.write_bytes(msgspec.json.encode([str(folder.resolve()), run.id]))
             moved = True
-        elif place:
-            places.append(str(place))
+        elif earlier:
+            places.append(str(earlier.folder))
     if forced and not moved:
         return "The local baseline was not moved, because this run crashed or is incomplete."
     if not places:
@@ -89,8 +100,8 @@ def latest_summary() -> Summary | None:
 
 
 def local_baseline(run: Run) -> Baseline:
-    recalled = {script: one for script in run.scripts if (one := _recall(run, script))}
-    found = {script: earlier for script, (_, earlier) in recalled.items()}
+    recalled = [one for script in run.scripts if (one := _recall(run, script))]
+    found = {one.script: one.run for one in recalled}
     if not found:
         return Baseline("none", "no earlier local run has passed")
     combined = msgspec.structs.replace(
@@ -105,17 +116,42 @@ def local_baseline(run: Run) -> Baseline:
     )
     if any(earlier.git != combined.git for earlier in found.values()):
         combined.git = None  # no one commit made all of it, so none can be run in its place
-    folders = list(dict.fromkeys(folder.as_posix() for folder, _ in recalled.values()))
+    folders = list(dict.fromkeys(one.folder.as_posix() for one in recalled))
     return Baseline("found", f"the local baseline {listed(folders)}", (combined,))
 
 
 def _pointer(run: Run, script: str) -> Path:
-    return HOME / "last-passing" / digest([script, run.dataset and run.dataset.name])
+    return POINTERS / digest([script, run.dataset and run.dataset.name])
 
 
-def _recall(run: Run, script: str) -> tuple[Path, Run] | None:
+def _recall(run: Run, script: str) -> Remembered | None:
+    if found := _follow(_pointer(run, script), run):
+        return Remembered(*found, script)
+    return max(_before_rename(run, script), key=lambda one: one.run.created_at, default=None)
+
+
+def _before_rename(run: Run, script: str) -> Iterator[Remembered]:
+    """Scripts that are gone, where git sees this one as their new name or the experiments' names match."""
+
+    def names(of: Run, path: str) -> set[str]:
+        return {name for name, experiment in of.experiments.items() if experiment.script == path}
+
+    for pointer in POINTERS.glob("*"):
+        if not (found := _follow(pointer, run)):
+            continue
+        folder, earlier = found
+        for old in earlier.scripts:
+            is_gone = _pointer(run, old) == pointer and old != AGENT and not Path(old).exists()
+            if is_gone and (
+                names(run, script) & names(earlier, old)
+                or earlier_names(earlier.git, run.git).get(script) == old
+            ):
+                yield Remembered(folder, earlier, old)
+
+
+def _follow(pointer: Path, run: Run) -> tuple[Path, Run] | None:
     try:
-        folder, run_id = msgspec.json.decode(_pointer(run, script).read_bytes())
+        folder, run_id = msgspec.json.decode(pointer.read_bytes())
         earlier = read_run(Path(folder))
     except (OSError, ValueError, UserError):
         return None  # people delete old runs

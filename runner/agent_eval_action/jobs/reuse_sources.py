@@ -50,8 +50,11 @@ def note_live_calls(runner: Runner) -> None:
 
 
 def _is_final(baseline: Baseline) -> bool:
-    """An approved file may take the name of its score from the finished candidate."""
-    return not baseline.run or baseline.run.origin != "approved"
+    """An approved file may take the name of its score from the finished candidate.
+
+    A renamed script may be known only by the names of its experiments.
+    """
+    return baseline.run.origin != "approved" if baseline.run else baseline.state != "none"
 
 
 def _why_all_live(candidate: Run) -> str | None:

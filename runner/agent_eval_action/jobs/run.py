@@ -34,6 +34,8 @@ from agent_eval_action.model.run_file import (
 )
 from agent_eval_action.model.runs import Run, digest
 from agent_eval_action.running.budget import Budget
+from agent_eval_action.running.env_files import edited_env_files
+from agent_eval_action.running.ignored_files import files_before_run
 from agent_eval_action.running.launcher import Launcher
 from agent_eval_action.running.recorder import JobState
 from agent_eval_action.running.runner import BASE_JOURNAL, Runner
@@ -99,10 +101,14 @@ def run_to_verdict(
 ) -> Outcome:
     """Finish a new or resumed run. With `shards`, their trials stand in for the agent."""
     prices, budget = prices_for(candidate, policy), Budget(policy, options.deadline)
-    with closing(Judges(policy, prices)) as judges, budget.cancellable(), warm_report(options) as report:
-        runner = Runner(
-            candidate, folder, launcher, JobState(policy, prices, judges, budget, setup.secrets_for(options))
-        )
+    with (
+        closing(Judges(policy, prices)) as judges,
+        budget.cancellable(),
+        warm_report(options) as report,
+        files_before_run() as ignored,
+    ):
+        state = JobState(policy, prices, judges, budget, setup.secrets_for(options))
+        runner = Runner(candidate, folder, launcher, state, ignored)
         find_baseline = _source(options, runner)
         own_approved(policy)  # a damaged file must show before any agent call
         _open_folder(folder, candidate, options.resume)
@@ -179,6 +185,8 @@ def _to_resume(folder: Path, fresh: Run) -> Run:
     for name, difference in SAME_TO_RESUME.items():
         if getattr(stored, name) != getattr(fresh, name):
             raise UserError(f"Cannot resume {folder}: it was made with {difference}. Start a new run.")
+    if edited := edited_env_files(stored, fresh):
+        raise UserError(f"Cannot resume {folder}: `{edited[0]}` has changed. Undo that, or start a new run.")
     if stored.complete:
         log(f"{folder} has no case left to run. To run any again, even a crashed one, drop --resume.\n")
     return stored

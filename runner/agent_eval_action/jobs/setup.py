@@ -13,6 +13,7 @@ from uuid import uuid4
 import msgspec
 from msgspec.structs import replace
 
+from agent_eval_action.baselines.local import is_local
 from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import git
@@ -25,6 +26,7 @@ from agent_eval_action.model.runs import Dataset, Run, Script, digest
 from agent_eval_action.model.summary import SUMMARY_FILE, Summary
 from agent_eval_action.running.dependencies import dependency_files
 from agent_eval_action.running.discovery import discover
+from agent_eval_action.running.env_files import env_files
 from agent_eval_action.running.launcher import AGENT, Launcher, find_python
 from agent_eval_action.running.rescoring import graders_digest
 from agent_eval_action.running.runner import code_digest
@@ -175,6 +177,7 @@ def new_run(options: Options, policy: Policy, launcher: Launcher, scripts: list[
         code=code,
         graders=graders_digest(policy),
         dependency_files=dependency_files(),
+        env_files=env_files() if is_local() else None,
         metadata=secrets_for(options).scrub(options.metadata),
         dataset=Dataset(policy.dataset, version) if policy.dataset else None,
         prices=policy.prices,

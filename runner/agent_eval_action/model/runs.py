@@ -275,6 +275,13 @@ class Git(Record):
     snapshot: str | None = None  # a tree of the uncommitted work, untracked files included
 
 
+class EnvFiles(Record):
+    """The `.env` files of a local run, as digests under a key that stays in the project's folder."""
+
+    key_id: str  # only digests under one key can be compared
+    digests: dict[str, str] = {}  # by path
+
+
 class Run(Record):
     id: str
     created_at: datetime
@@ -284,6 +291,7 @@ class Run(Record):
     code: str = ""  # digest of the commit, uncommitted changes and the scripts
     graders: str = ""  # digest of the policy's checks and judges
     dependency_files: dict[str, str] | None = None  # digests of manifests and lock files, by path
+    env_files: EnvFiles | None = None
     metadata: dict[str, str] = {}
     dataset: Dataset | None = None  # the one handed to the scripts as `context.data`
     prices: dict[str, dict[str, float]] = {}  # the policy's

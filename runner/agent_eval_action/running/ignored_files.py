@@ -1,21 +1,29 @@
 """Gives a worktree the files that git does not track, such as an index or a `.env`.
 
-They are copied, never linked, so nothing that the base does to them reaches the checkout.
+It gets them as they were before the candidate ran. They are copied, never linked, so nothing that the
+base does to them reaches the checkout.
 """
 
 import filecmp
+import math
 import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from agent_eval_action.git import git, git_paths
 from agent_eval_action.model.policy import POLICY_FILE
-from agent_eval_action.running.snapshots import CODE_SUFFIXES, is_tool_output, untracked_work
+from agent_eval_action.running.snapshots import CODE_SUFFIXES, PROMPT_SUFFIXES, is_tool_output, untracked_work
 
+# Every run pays for setting files aside, and only a run of the base for copying them.
+MAX_SET_ASIDE_BYTES = 50 * 2**20
+MAX_SET_ASIDE_FILES = 1_000
 MAX_COPIED_BYTES = 200 * 2**20
 MAX_COPIED_FILES = 10_000
 COMPILED_SUFFIXES = {".so", ".pyd", ".dll", ".dylib", ".exe", ".node", ".wasm", ".jar", ".class"}
@@ -23,64 +31,116 @@ BUILD_FOLDERS = {"build", "dist", "target", ".next", "generated"}
 _CACHE_OR_LOG = re.compile(r"cache|\blogs?\b", re.IGNORECASE)
 
 
+class FileStamp(NamedTuple):
+    written_at: float
+    size: int
+
+
 @dataclass
 class IgnoredEntry:
     """A file or a whole folder, from the checkout's root."""
 
     path: Path
-    files: dict[Path, os.stat_result]  # cut off just past `MAX_COPIED_FILES`
+    files: dict[Path, FileStamp]  # cut off just past `MAX_COPIED_FILES`
+    uncommitted: bool  # git does not ignore it, so it may be a part of the change
+    set_aside: Path | None = None  # stands for the checkout's root in a copy from before the run
 
     @property
     def size(self) -> int:
-        return sum(stat.st_size for stat in self.files.values())
+        return sum(stamp.size for stamp in self.files.values())
 
 
-def supply_ignored(checkout: Path, copy: Path, started: datetime) -> list[str]:
+@contextmanager
+def files_before_run() -> Iterator[list[IgnoredEntry]]:
+    """What git does not track, smallest first. The small ones are set aside, as the run may alter them."""
+    checkout = Path(root).resolve() if (root := git("rev-parse", "--show-toplevel")) else None
+    if checkout is None:
+        yield []
+        return
+    entries = sorted(_entries(checkout), key=lambda entry: entry.size)
+    room, places = MAX_SET_ASIDE_BYTES, MAX_SET_ASIDE_FILES
+    with TemporaryDirectory(prefix="agent-eval-", ignore_cleanup_errors=True) as folder:
+        for entry in entries:
+            if entry.size <= room and len(entry.files) <= places:
+                room, places = room - entry.size, places - len(entry.files)
+                with suppress(OSError):
+                    for path in entry.files:
+                        _copy(path, checkout, Path(folder))
+                    entry.set_aside = Path(folder).resolve()
+        yield entries
+
+
+def supply_ignored(
+    entries: list[IgnoredEntry], checkout: Path, copy: Path, recorded_at: float = math.inf
+) -> list[str]:
     """Copy what the base may need. Gives the ways in which it may still differ from the true base.
 
-    `started` is when the candidate's run began.
+    `recorded_at` is when the run began that this one adds to. It did without any later uncommitted file.
     """
-    edited_at, doubts = _first_edit(checkout, copy), {}
-    room, places = MAX_COPIED_BYTES, MAX_COPIED_FILES
-    for entry in sorted(_entries(checkout, copy), key=lambda entry: entry.size):
-        # What is older than every edit cannot have been made from one.
-        newer = {path: stat for path, stat in entry.files.items() if stat.st_mtime >= edited_at}
-        by_the_run = {path for path, stat in newer.items() if stat.st_mtime >= started.timestamp()}
-        if by_the_run and _CACHE_OR_LOG.search(entry.path.as_posix()):
+    uncommitted = [entry.path for entry in entries if entry.uncommitted]
+    code = [path for path in uncommitted if path.suffix in CODE_SUFFIXES]
+    edited_at = _first_written([*_tracked_edits(checkout, copy), *code], checkout, copy)
+    if edited_at == math.inf:  # with no other edit, the uncommitted files are the change
+        edited_at = recorded_at = _first_written(uncommitted, checkout, copy)
+    room, places, doubts = MAX_COPIED_BYTES, MAX_COPIED_FILES, {}
+    for entry in entries:
+        now = _stamps(entry.path, checkout)
+        if now != entry.files and _CACHE_OR_LOG.search(entry.path.as_posix()):
             continue  # the candidate's cached answers are not the base's
+        altered = {path for path, stamp in entry.files.items() if now.get(path) != stamp}
+        # What is older than every edit cannot have been made from one.
+        newer = {path for path, stamp in entry.files.items() if stamp.written_at >= edited_at}
+        scratch = {
+            path for path in altered & newer if path.suffix in CODE_SUFFIXES
+        }  # each run writes its own
+        files = {path for path in entry.files.keys() - scratch if not os.path.lexists(copy / path)}
+        newer &= files
+        is_text = entry.uncommitted and entry.path.suffix in PROMPT_SUFFIXES
+        if entry.uncommitted and (
+            not files or entry.files[entry.path].written_at >= recorded_at or (is_text and newer)
+        ):
+            continue  # the base has its own, or it is a part of the change
         if any(map(_is_built, newer)):
             doubts[entry.path] = "may be built from this change, so the base ran without it"
         elif entry.size > room or len(entry.files) > places:
             doubts[entry.path] = "is too large to copy, so the base ran without it"
         else:
-            room, places = room - entry.size, places - len(entry.files)
+            room, places = room - entry.size, places - len(files)
             try:
-                for path in entry.files:
-                    _copy(path, checkout, copy)
+                if not entry.files and (checkout / entry.path).is_dir():
+                    (copy / entry.path).mkdir(parents=True, exist_ok=True)
+                for path in files:
+                    _copy(path, (path in altered and entry.set_aside) or checkout, copy)
             except OSError as error:
                 doubts[entry.path] = f"could not be copied ({error.strerror})"
-            if newer.keys() - by_the_run and not entry.path.name.startswith(".env"):
+            if altered & files and not entry.set_aside:
+                doubts[entry.path] = "was altered by this change's run, and is too large to set aside"
+            elif newer and not entry.path.name.startswith(".env"):
                 doubts[entry.path] = "is newer than this change and may be made from it"
+            elif is_text:
+                doubts[entry.path] = "is not committed, and may be a part of this change"
     return [f"`{path.as_posix()}` {why}" for path, why in doubts.items() if _is_named(path, copy)]
 
 
-def _entries(checkout: Path, copy: Path) -> Iterator[IgnoredEntry]:
+def _entries(checkout: Path) -> Iterator[IgnoredEntry]:
     at_root = ("-C", str(checkout), "ls-files", "-z", "--others", "--exclude-standard")
     ignored = git_paths(*at_root, "--ignored", "--directory") or []
-    paths = {*map(Path, ignored)}
-    paths |= {*map(Path, git_paths(*at_root, ":(glob)**/.env*") or [])}
-    if os.environ.get("CI"):  # no commit brought these, so an earlier step of the job did
-        paths |= {*untracked_work(checkout)}
+    untracked = {*untracked_work(checkout)}
+    paths = {*map(Path, [*ignored, *(git_paths(*at_root, ":(glob)**/.env*") or [])]), *untracked}
+    in_ci = bool(os.environ.get("CI"))  # there an earlier step of the job made the untracked ones
     for path in sorted(paths):
         within = (path, *path.parents[:-1])
         if paths.isdisjoint(path.parents) and not any(is_tool_output(checkout / one) for one in within):
-            files = {}
-            for file in _files(checkout / path):
-                if not os.path.lexists(copy / file.relative_to(checkout)):
-                    files[file.relative_to(checkout)] = file.lstat()
-                if len(files) > MAX_COPIED_FILES:
-                    break
-            yield IgnoredEntry(path, files)
+            yield IgnoredEntry(path, _stamps(path, checkout), uncommitted=path in untracked and not in_ci)
+
+
+def _stamps(path: Path, checkout: Path) -> dict[Path, FileStamp]:
+    stamps = {}
+    for file in islice(_files(checkout / path), MAX_COPIED_FILES + 1):
+        with suppress(FileNotFoundError):  # another program's temporary file
+            stat = file.lstat()
+            stamps[file.relative_to(checkout)] = FileStamp(stat.st_mtime, stat.st_size)
+    return stamps
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -91,42 +151,48 @@ def _files(path: Path) -> Iterator[Path]:
             yield from () if is_tool_output(child) else _files(child)
 
 
-def _first_edit(checkout: Path, copy: Path) -> float:
-    """When the earliest of the files that differ from the base was written."""
+def _tracked_edits(checkout: Path, copy: Path) -> list[Path]:
     base = git("-C", str(copy), "rev-parse", "HEAD") or ""
-    edited = git_paths("-C", str(checkout), "diff-index", "-z", "--name-only", base, "--") or []
+    return [*map(Path, git_paths("-C", str(checkout), "diff-index", "-z", "--name-only", base, "--") or [])]
+
+
+def _first_written(paths: list[Path], checkout: Path, copy: Path) -> float:
+    """When the earliest of those that differ from the base was written."""
     times = []
-    for path in {*map(Path, edited), *untracked_work(checkout)}:
+    for path in paths:
         own, twin = checkout / path, copy / path
         if own.is_file() and twin.is_file() and filecmp.cmp(own, twin, shallow=False):
             continue
         # A deleted file leaves its time on the nearest folder that is left.
         times.append(next(one for one in (own, *own.parents) if os.path.lexists(one)).lstat().st_mtime)
-    return min(times, default=float("inf"))
+    return min(times, default=math.inf)
 
 
 def _is_built(path: Path) -> bool:
     return path.suffix in CODE_SUFFIXES | COMPILED_SUFFIXES or not BUILD_FOLDERS.isdisjoint(path.parts)
 
 
-def _copy(path: Path, checkout: Path, copy: Path) -> None:
-    source, target = checkout / path, copy / path
+def _copy(path: Path, root: Path, copy: Path) -> None:
+    """`root` is the checkout, or the folder where its files were set aside."""
+    source, target = root / path, copy / path
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink():
         linked = source.resolve()
-        target.symlink_to(copy / linked.relative_to(checkout) if linked.is_relative_to(checkout) else linked)
+        target.symlink_to(copy / linked.relative_to(root) if linked.is_relative_to(root) else linked)
     else:
         shutil.copy2(source, target)
 
 
 def _is_named(path: Path, copy: Path) -> bool:
-    """Whether the base's code, its policy or a variable names the file, and so may need it."""
-    name = re.sub(r"[][\\.*^$+?(){}|]", r"\\\g<0>", path.name)
+    """Whether the base's code, its policy or a variable names the file or its whole folder."""
+    name, folder = (re.sub(r"[][\\.*^$+?(){}|]", r"\\\g<0>", one.name) for one in (path, path.parent))
     pattern = f"""(^|["'`/=]){name}(["'`/]|$)"""
     if path.suffix in CODE_SUFFIXES | COMPILED_SUFFIXES:  # an import leaves out the suffix
         pattern += "|(import|from|require).*" + re.sub(r"\W", ".", path.name.partition(".")[0] or path.name)
     elif not path.suffix:
         pattern += f"|(import|from) +([a-z_.]*\\.)?{name}([ .]|$)"
+    elif folder:
+        pattern += f"""|["'`/=]{folder}(/?["'`]|/[*{{$])"""
     sources = [f"*{suffix}" for suffix in sorted(CODE_SUFFIXES)] + [f"*{POLICY_FILE}", "*.env*"]
     found = git("-C", str(copy), "grep", "--quiet", "-E", "-e", pattern, "--", *sources)
     in_variable = any(value.rstrip("/").endswith(f"/{path.as_posix()}") for value in os.environ.values())

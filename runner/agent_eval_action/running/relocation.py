@@ -1,11 +1,11 @@
 """Sets a launcher up to run another commit's own code, agent and cases."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from agent_eval_action.datasets.files import is_dataset_file, read_dataset
 from agent_eval_action.errors import UserError
 from agent_eval_action.git import git_bytes, worktree
 from agent_eval_action.model.policy import Policy, load_policy, parse_policy
-from agent_eval_action.running.ignored_files import supply_ignored
+from agent_eval_action.running.ignored_files import IgnoredEntry, supply_ignored
 from agent_eval_action.running.launcher import HARNESS, Launcher
 from agent_eval_action.running.snapshots import is_tool_output
 
@@ -29,17 +29,14 @@ class Relocated:
 
 
 @contextmanager
-def relocated(launcher: Launcher, commit: str, started: datetime) -> Iterator[Relocated]:
+def relocated(
+    launcher: Launcher, commit: str, ignored: list[IgnoredEntry], recorded_at: float = math.inf
+) -> Iterator[Relocated]:
     with worktree(commit) as (checkout, copy):
-
-        def moved(text: str) -> str:
-            """A path to a file or folder that the commit has becomes the path of the commit's own."""
-            path = Path(os.path.realpath(text)) if Path(text).is_absolute() else None
-            if path and path.is_relative_to(checkout):
-                twin = copy / path.relative_to(checkout)
-                return str(twin) if os.path.lexists(twin) else text
-            return text
-
+        unreproduced = supply_ignored(ignored, checkout, copy, recorded_at)
+        for path in (copy / file for entry in ignored for file in entry.files):
+            if path.name.startswith(".env") and path.is_file() and not path.is_symlink():
+                _move_paths_in(path, checkout, copy)
         cwd = copy / launcher.cwd.resolve().relative_to(checkout)
         policy = policy_at(commit, launcher.policy_file)
         agent = launcher.job.agent
@@ -50,10 +47,11 @@ def relocated(launcher: Launcher, commit: str, started: datetime) -> Iterator[Re
         variables = launcher.variables()
         environment = launcher.environment | _for_child_processes(checkout, copy, variables)
         for name, value in variables.items():
-            new = os.pathsep.join(map(moved, value.split(os.pathsep)))
+            new = os.pathsep.join(
+                _moved_path(part, checkout, copy, if_there=name == "PATH") for part in value.split(os.pathsep)
+            )
             if new != value and name not in ("HOME", "PYTHONPATH"):  # the launcher moves all of the latter
                 environment[name] = new
-        unreproduced = supply_ignored(checkout, copy, started)
         metadata = {k: commit if k == "langfuse.git_sha" else v for k, v in launcher.job.metadata.items()}
         job = replace(launcher.job, relocate=(str(checkout), str(copy)), metadata=metadata, agent=agent)
         yield Relocated(
@@ -76,6 +74,32 @@ def policy_at(commit: str, path: Path) -> Policy | None:
     with suppress(UserError):
         return None if content is None else parse_policy(content, str(path))
     return None
+
+
+def _moved_path(text: str, checkout: Path, copy: Path, *, if_there: bool = False) -> str:
+    """A path in the checkout becomes the worktree's, even where that lacks it: the base may write there."""
+    path = Path(os.path.realpath(text)) if Path(text).is_absolute() else None
+    if not (path and path.is_relative_to(checkout)):
+        return text
+    inner = path.relative_to(checkout)
+    if not os.path.lexists(copy / inner):
+        is_shared = any(is_tool_output(checkout / one) for one in (inner, *inner.parents[:-1]))
+        if if_there or is_shared or path.is_socket():
+            return text
+        if path.parent.is_dir():
+            with suppress(OSError):  # the base has a file of that name
+                (copy / inner).parent.mkdir(parents=True, exist_ok=True)
+    slashes = len(text) - len(text.lstrip("/"))  # a URL has several, as in sqlite:////work/app.db
+    return "/" * (slashes - 1) + str(copy / inner) + "/" * text.endswith("/")
+
+
+def _move_paths_in(env_file: Path, checkout: Path, copy: Path) -> None:
+    text = os.fsdecode(env_file.read_bytes())
+    inside = rf"""(?<![^\s"'=:])/*{re.escape(str(checkout))}(?![^/\s"':])[^\s"':]*"""
+    if (new := re.sub(inside, lambda path: _moved_path(path[0], checkout, copy), text)) != text:
+        env_file.unlink()  # it may be read-only
+        env_file.touch(0o600)
+        env_file.write_bytes(os.fsencode(new))
 
 
 def _moved_setting(key: str, value: Any, checkout: Path, copy: Path) -> Any:

@@ -1,6 +1,7 @@
 """Every way in which a job calls the agent: to measure, to re-run suspects, and on another commit."""
 
 import dataclasses
+import math
 from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -17,12 +18,13 @@ from agent_eval_action.model.run_file import RUN_FILE, Journal, ScriptLine, read
 from agent_eval_action.model.runs import Dataset, Git, Run, Script, digest
 from agent_eval_action.running.dependencies import dependency_files_at
 from agent_eval_action.running.discovery import SUFFIXES
+from agent_eval_action.running.ignored_files import IgnoredEntry
 from agent_eval_action.running.launcher import AGENT, Launcher
 from agent_eval_action.running.plans import Measure, Rerun
 from agent_eval_action.running.recorder import JobState
 from agent_eval_action.running.relocation import Relocated, own_items, relocated
 from agent_eval_action.running.script_pass import ScriptPass
-from agent_eval_action.running.snapshots import CODE_SUFFIXES, untracked_work
+from agent_eval_action.running.snapshots import CODE_SUFFIXES, earlier_names, untracked_work
 from agent_eval_action.text import count, log
 
 BASE_JOURNAL = "base-in-progress.jsonl"
@@ -36,6 +38,7 @@ class Runner:
     folder: Path
     launcher: Launcher
     state: JobState
+    ignored: list[IgnoredEntry]  # as they were before the candidate ran
     notes: list[str] = dataclasses.field(default_factory=list)  # on what could not be run
     unreproduced: list[str] = dataclasses.field(default_factory=list)  # by the latest re-runs of the base
 
@@ -55,7 +58,8 @@ class Runner:
         path, checkout = self.folder / BASE_JOURNAL, Git(commit, git("rev-parse", f"{commit}^{{tree}}"))
         with self._at(commit) as place:
             base = self._with_own_cases(place)
-            own = [s for s in self.candidate.scripts if not Path(s).is_absolute()]
+            renamed = earlier_names(checkout, self.candidate.git)
+            own = [renamed.get(s, s) for s in self.candidate.scripts if not Path(s).is_absolute()]
             if not (scripts := [script for script in own if base.path(script).exists()]):
                 return None
             if path.exists() and read_header(path).git != checkout:
@@ -84,7 +88,7 @@ class Runner:
         """Make the re-runs of one side, whose run is `stored`. False if asking again would be in vain."""
         side, made, went_well = requests[0].side, self._reruns(), True
         with (
-            self._at(commit) as place,
+            self._at(commit, stored.created_at.timestamp()) as place,
             closing(Journal(self.candidate, self.folder / RUN_FILE)) as journal,
         ):
             launcher = place.launcher
@@ -124,10 +128,10 @@ class Runner:
             script.packages = earlier.packages or script.packages
             planner.journal.append(ScriptLine(script))
 
-    def _at(self, commit: str | None) -> AbstractContextManager[Relocated]:
+    def _at(self, commit: str | None, recorded_at: float = math.inf) -> AbstractContextManager[Relocated]:
         if commit is None:
             return nullcontext(Relocated(self.launcher))
-        return relocated(self.launcher, commit, self.candidate.created_at)
+        return relocated(self.launcher, commit, self.ignored, recorded_at)
 
     def _with_own_cases(self, base: Relocated) -> Launcher:
         """A commit runs its own dataset file, so that removed and edited cases show."""

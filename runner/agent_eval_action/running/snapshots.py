@@ -88,6 +88,16 @@ def _write_tree(root: Path, untracked: list[Path]) -> str | None:
     return None
 
 
+def earlier_names(before: Git | None, after: Git | None) -> dict[str, str]:
+    """What each file that git sees as renamed was called, by paths from the working directory."""
+    if not (before and after):
+        return {}
+    trees = (state.snapshot or state.commit for state in (before, after))
+    options = ("--find-renames", "--diff-filter=R", "--name-status", "--relative", "--end-of-options")
+    listed = git_paths("diff-tree", "-r", "-z", *options, *trees) or []
+    return dict(zip(listed[2::3], listed[1::3], strict=True))
+
+
 def commit_of(state: Git) -> str | None:
     """A commit, on no branch, of the uncommitted work. None if git has since collected its tree."""
     message = ("-m", "Uncommitted work")

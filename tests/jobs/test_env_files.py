@@ -1,0 +1,58 @@
+"""An edited `.env` is a difference that no re-run of the base undoes."""
+
+from pathlib import Path
+
+import pytest
+
+from agent_eval_action.errors import UserError
+from agent_eval_action.running.env_files import edited_env_files, env_files
+from tests.scripting import commit, only, run, script
+from tests.support import make_run, write
+
+
+def recorded():
+    return make_run({}, env_files=env_files())
+
+
+def test_only_settings_that_git_does_not_hold_count(monkeypatch):
+    write("app/.env.example", "A=1"), commit()
+    write(".env", "A=1"), write("app/.env", "A=1\nOPENAI_API_KEY=old"), write("app/sub/.env.local", "A=1")
+    monkeypatch.chdir("app")
+    before = recorded()
+    write(".env.example", "A=2"), write(".env", "# note\nA=1\n\nOPENAI_API_KEY=new")
+    assert edited_env_files(before, recorded()) == []
+    write("../.env", "A=2"), write(".env", "A=1\nMAX_TOKENS=5"), Path("sub/.env.local").unlink()
+    assert edited_env_files(before, recorded()) == ["../.env", ".env", "sub/.env.local"]
+
+
+def test_digests_from_another_place_neither_match_nor_count():
+    write(".env", "PIN=1234")
+    before = recorded()
+    Path(".agent-eval/env-key").unlink()
+    after = recorded()
+    assert before.env_files.digests[".env"] != after.env_files.digests[".env"]
+    assert edited_env_files(before, after) == []
+
+
+def test_cases_that_an_edit_broke_are_not_cleared_as_flaky_and_the_run_is_not_resumed(monkeypatch):
+    script("""
+        def task(*, item, **more):
+            number = item["input"]
+            log(number)
+            is_first_time = open(os.environ["CALL_LOG"]).read().split().count("19") == 1
+            is_cheap = "cheap" in open(".env").read()
+            return -1 if (number == 19 and is_first_time) or (number < 3 and is_cheap) else number
+        def experiment(context):
+            context.run_experiment(name="x", data=items(20), task=task, evaluators=[exact])
+    """)
+    write("agent-eval.toml", '[metrics.exact]\nbetter = "higher"'), commit()
+    write(".env", "MODEL=good")
+    run()
+    write(".env", "MODEL=cheap")
+    with pytest.raises(UserError, match=r"`\.env` has changed"):
+        run(resume=True)
+    write("other.py", "")
+    outcome = run(baseline=[], confirm_budget=60)
+    assert outcome.summary.heading == "not settled" and "`.env`" in only(outcome).doubts[0]
+    monkeypatch.setenv("CI", "true")
+    assert run().run.env_files is None
