@@ -12,7 +12,9 @@ pytestmark = pytest.mark.slow
 
 BODY = """async (context: any) => {
   if (!(context instanceof RunnerContext)) throw new Error("another copy of the SDK");
-  await new LangfuseClient().experiment.run({ name: "NAME", data: [{ input: 1 }], task: async () => 1 });
+  const evaluators = [async () => ({ name: "ran", value: 1 })];
+  const data = [{ input: 1 }];
+  await new LangfuseClient().experiment.run({ name: "NAME", data, task: async () => 1, evaluators });
 }"""
 IMPORT = 'import { LangfuseClient, RunnerContext } from "@langfuse/client";\n'
 REQUIRE = 'const { LangfuseClient, RunnerContext } = require("@langfuse/client");\n'
