@@ -184,7 +184,7 @@ def test_a_base_that_cannot_run_is_an_error_and_one_without_the_script_is_no_bas
     agent()
     summary = run(baseline=["git:HEAD"]).summary
     assert (summary.status, summary.baseline.state) == ("error", "unavailable")
-    Path("eval.py").rename("new.py")
+    write("new.py", Path("eval.py").read_text())
     summary = run("new.py", baseline=["git:HEAD"]).summary
     assert (summary.status, summary.baseline.state) == ("passed", "none")
 
