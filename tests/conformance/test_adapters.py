@@ -128,7 +128,8 @@ def test_only_the_node_adapter_uses_private_parts():
         (packages / name / "dist/index.d.ts").read_text(encoding="utf-8") for name in ("client", "otel")
     )
     private = set(re.findall(r"private (?:static |readonly |get )*(\w+)", types))
-    private -= {"flush", "cache", "release", "enqueue"}  # also the names of public members, the SDK's or Node's
+    # These are also the names of public members, the SDK's or Node's.
+    private -= {"flush", "cache", "release", "enqueue"}
     found = {}
     for path in HARNESS.glob("node/*.mjs"):
         members = set(re.findall(r"(?<![.\[])\.(\w+)", path.read_text(encoding="utf-8")))
