@@ -95,10 +95,10 @@ class Replier:
         ids = [call.reused or uuid4().hex[:16] for call in event.calls]
         keys = list(map(key_of_request, event.calls))
         counted = [n for n, call in enumerate(event.calls) if not _was_retried(n, event.calls)]
-        agents = [ids[n] for n in counted if not event.calls[n].judge]
+        agent_calls = sum(not event.calls[n].judge for n in counted)
         seen = sum(step.kind in MODEL_CALLS and not step.error for step in trial.steps)
-        unseen = max(0, seen - len(agents))
-        is_known = agents and not unseen and not trial.steps_missing
+        unseen = max(0, seen - agent_calls)
+        is_known = agent_calls and not unseen and not trial.steps_missing
         trial.draw = digest(sorted(ids[n] for n in counted)) if is_known else uuid4().hex[:16]
         trial.reused_calls = sum(bool(call.reused) for call in event.calls)
         trial.live_calls = len(counted) - trial.reused_calls + unseen
