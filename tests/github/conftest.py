@@ -1,12 +1,18 @@
 import os
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from agent_eval_action.github import rest as api
 from agent_eval_action.github.context import Context
-from tests.fakes.github import TOKEN, FakeGitHub
+from agent_eval_action.model.policy import MetricRule, Policy
+from agent_eval_action.model.run_file import lines_of
+from agent_eval_action.model.runs import Git
+from tests.fakes.github import TOKEN, FakeGitHub, zipped
 from tests.github.project import Project
+from tests.support import make_run, summary_of, trial
 
 
 @pytest.fixture
@@ -50,3 +56,23 @@ def waits(monkeypatch):
     waits = []
     monkeypatch.setattr(api, "time", SimpleNamespace(sleep=waits.append, time=lambda: 1000))
     return waits
+
+
+@pytest.fixture
+def store(project):
+    """Upload a job's run, under an id that tests can recognise."""
+
+    def store(job, run_id, key="eval", finished=True, accuracy=1.0, accepted=False, **fields):
+        known = {
+            "git": Git(job.sha, project.tip(f"{job.sha}^{{tree}}")),
+            "created_at": datetime(2027, 1, 1, tzinfo=UTC) + timedelta(minutes=job.run_id),
+        }
+        run = make_run({"a": trial({"accuracy": accuracy})}, id=run_id, **{**known, **fields})
+        run.scripts["eval.py"].finished = finished
+        files = {"run.jsonl": msgspec.json.Encoder().encode_lines(lines_of(run))}
+        if accepted:
+            strict = Policy(metrics={"accuracy": MetricRule(min=1)})
+            files["summary.json"] = msgspec.json.encode(summary_of(run, None, strict, accepted=True))
+        return project.github.add_artifact(job.run_id, f"agent-eval-{key}", zipped(files))
+
+    return store
